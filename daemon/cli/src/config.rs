@@ -1,0 +1,187 @@
+//! The config file. `docs/configuration.md` describes every key.
+
+mod robot;
+mod values;
+
+pub use robot::{DriverConfig, RobotConfig};
+
+use anyhow::{Context, anyhow, ensure};
+use awpd_shm_layout::MAX_ROBOTS;
+use awpd_world::Profile;
+use robot::RobotTable;
+use serde::Deserialize;
+use std::fmt::Display;
+use std::io::Read;
+use std::net::{IpAddr, Ipv4Addr};
+use std::ops::Range;
+use std::path::Path;
+use toml::Spanned;
+use values::{Loopback, Whole};
+
+const MAX_FILE_BYTES: u64 = 4 << 20;
+const DAY_MS: u64 = 86_400_000;
+
+/// A config that has passed every check.
+pub struct Config {
+    pub profile: Profile,
+    pub watchdog_ms: u64,
+    pub stream_watchdog_ms: u64,
+    pub max_duration_ms: u64,
+    pub heartbeat_interval_ms: u64,
+    pub reconnect_window_ms: u64,
+    pub address: IpAddr,
+    pub port: u16,
+    pub priority: u8,
+    pub cpu: Option<usize>,
+    pub audit_min_free_bytes: u64,
+    pub audit_segment_bytes: u64,
+    /// Arms and grippers, in the order of their lanes.
+    pub robots: Vec<RobotConfig>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct File {
+    /// The format of the file. There is one so far, so reading it is the whole check.
+    version: Option<Whole<1, 1>>,
+    profile: Option<Spanned<Profile>>,
+    mode: Option<Mode>,
+    safety: Safety,
+    sessions: Sessions,
+    network: Network,
+    realtime: Realtime,
+    audit: Audit,
+    robot: Vec<Spanned<RobotTable>>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum Mode {
+    Streaming,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Safety {
+    /// The Robotics profile allows no more than 5 s.
+    watchdog_ms: Option<Spanned<Whole<20, 5000>>>,
+    stream_watchdog_ms: Option<Whole<5, 5000>>,
+    max_duration_ms: Option<Whole<100, DAY_MS>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Sessions {
+    heartbeat_interval_ms: Option<Whole<100, DAY_MS>>,
+    reconnect_window_ms: Option<Spanned<Whole<20, DAY_MS>>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Network {
+    address: Option<Loopback>,
+    port: Option<Whole<0, 65535>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Realtime {
+    priority: Option<Whole<1, 99>>,
+    cpu: Option<Whole<0, 1023>>,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct Audit {
+    min_free_mb: Option<Whole<1, 1_000_000_000>>,
+    segment_mb: Option<Whole<1, 1024>>,
+}
+
+/// The config's text, for errors that name a line, and its folder, for paths.
+struct Source<'s> {
+    text: &'s str,
+    dir: &'s Path,
+}
+
+impl Source<'_> {
+    fn error(&self, span: Range<usize>, message: impl Display) -> anyhow::Error {
+        let line = self.text.bytes().take(span.start).filter(|byte| *byte == b'\n').count() + 1;
+        anyhow!("line {line}: {message}")
+    }
+}
+
+fn read_text(path: &Path) -> anyhow::Result<String> {
+    let mut text = String::new();
+    std::fs::File::open(path)?
+        .take(MAX_FILE_BYTES + 1)
+        .read_to_string(&mut text)
+        .context("save it as UTF-8")?;
+    ensure!(text.len() as u64 <= MAX_FILE_BYTES, "the file is over 4 MiB");
+    Ok(text)
+}
+
+/// With no path, every default.
+pub fn load(path: Option<&Path>) -> anyhow::Result<Config> {
+    let Some(path) = path else { return parse(&Source { text: "", dir: Path::new("") }) };
+    let loaded = read_text(path)
+        .and_then(|text| parse(&Source { text: &text, dir: path.parent().unwrap_or(path) }));
+    loaded.with_context(|| path.display().to_string())
+}
+
+fn parse(source: &Source) -> anyhow::Result<Config> {
+    let File {
+        profile,
+        mode: None | Some(Mode::Streaming),
+        safety,
+        sessions,
+        network,
+        realtime,
+        audit,
+        mut robot,
+        ..
+    } = toml::from_str(source.text)?;
+    if robot.is_empty() {
+        robot.push(Spanned::new(0..0, RobotTable::default()));
+    }
+    let mut robots: Vec<RobotConfig> = Vec::new();
+    for table in robot {
+        let span = table.span();
+        let added = robot::resolve(source, table, &robots)?;
+        robots.extend(added);
+        if robots.len() > MAX_ROBOTS {
+            return Err(source
+                .error(span, format!("one daemon serves {MAX_ROBOTS} arms and grippers at most")));
+        }
+    }
+    if let Some(profile) = &profile
+        && *profile.get_ref() == Profile::Core
+        && robots.iter().any(|robot| !robot.embodiment.simulated)
+    {
+        return Err(source
+            .error(profile.span(), r#"`profile` "core" is for simulated robots; use "robotics""#));
+    }
+    let watchdog_ms = safety.watchdog_ms.map_or(2000, |ms| ms.get_ref().0);
+    if let Some(window) =
+        sessions.reconnect_window_ms.as_ref().filter(|window| window.get_ref().0 < watchdog_ms)
+    {
+        return Err(source.error(
+            window.span(),
+            format!("`reconnect_window_ms` must be at least watchdog_ms, {watchdog_ms}"),
+        ));
+    }
+    Ok(Config {
+        profile: profile.map(Spanned::into_inner).unwrap_or_default(),
+        watchdog_ms,
+        stream_watchdog_ms: safety.stream_watchdog_ms.map_or(200, |ms| ms.0),
+        max_duration_ms: safety.max_duration_ms.map_or(30_000, |ms| ms.0),
+        heartbeat_interval_ms: sessions.heartbeat_interval_ms.map_or(5000, |ms| ms.0),
+        reconnect_window_ms: sessions.reconnect_window_ms.map_or(30_000, |ms| ms.get_ref().0),
+        address: network.address.map_or(Ipv4Addr::LOCALHOST.into(), |address| address.0),
+        port: network.port.map_or(8710, |port| port.0 as u16),
+        priority: realtime.priority.map_or(80, |priority| priority.0 as u8),
+        cpu: realtime.cpu.map(|cpu| cpu.0 as usize),
+        audit_min_free_bytes: audit.min_free_mb.map_or(256, |mb| mb.0) * 1_000_000,
+        audit_segment_bytes: audit.segment_mb.map_or(32, |mb| mb.0) * 1_000_000,
+        robots,
+    })
+}

@@ -1,0 +1,219 @@
+//! `awpd run`: the real-time process. Its main thread starts everything, then looks after it.
+
+mod attachments;
+mod latch;
+mod operator_server;
+mod state_dir;
+mod supervisor;
+mod timings;
+
+pub use state_dir::AUDIT_DIR;
+
+use crate::config::{Config, DriverConfig, RobotConfig};
+use anyhow::{Context, bail};
+use attachments::Attacher;
+use awpd_control::NS_PER_MS;
+use awpd_control::cycle::Watchdogs;
+use awpd_drivers::Driver;
+use awpd_drivers::mock::Mock;
+use awpd_drivers::sim::Sim;
+use awpd_gateway::link::Setup;
+use awpd_os::mapping::Mapping;
+use awpd_os::{paths, socket};
+use awpd_rt::{Engine, Orders, Ports, Prepared, Privileges, Robot, Scheduling};
+use awpd_shm_layout::arena::Arena;
+use latch::Latch;
+use operator_server::Overview;
+use state_dir::StateDir;
+use std::io;
+use std::net::{SocketAddr, TcpListener};
+use std::path::Path;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
+use supervisor::Supervisor;
+
+const UPKEEP_INTERVAL: Duration = Duration::from_millis(10);
+
+pub fn run(state_dir: &Path, config: Config, port: Option<u16>) -> anyhow::Result<()> {
+    let terminating = crate::catch_termination()?;
+    let state =
+        StateDir::claim(state_dir).with_context(|| format!("state directory {state_dir:?}"))?;
+    let scheduling = Scheduling {
+        priority: config.priority,
+        cpu: config.cpu.unwrap_or_else(Scheduling::default_cpu),
+    };
+    awpd_os::cpu::keep_off(scheduling.cpu)?;
+    let orders = Arc::<Orders>::default();
+    let latch = Latch::open(&state, orders.clone())?;
+    let tcp = listen(SocketAddr::new(config.address, port.unwrap_or(config.port)))?;
+    let address = tcp.local_addr()?;
+    let (arena, arena_fd) = Mapping::<Arena>::create("awpd-arena")?;
+    let arena = Arc::new(arena);
+
+    let watchdogs = Watchdogs {
+        session_ns: config.watchdog_ms * NS_PER_MS,
+        stream_ns: config.stream_watchdog_ms * NS_PER_MS,
+    };
+    let robots = config.robots.iter().map(connect).collect::<anyhow::Result<_>>()?;
+    let (engine, Ports { new_attachments, mut retired_attachments, mut timings }) =
+        Engine::new(robots, watchdogs, arena.clone(), orders.clone());
+    let prepared = Prepared::new(engine, scheduling)?;
+    let privileges = prepared.privileges;
+    check_privileges(&config, privileges, scheduling)?;
+    // Without it, waking from a deep sleep state adds tens of microseconds.
+    let _wake_latency = awpd_os::cpu::hold_wake_latency();
+
+    let setup = gateway_setup(&config, &state, address);
+    let agents_dir = state.path.join(paths::AGENTS_DIR);
+    let [control, shm] =
+        [paths::CONTROL_SOCKET, paths::SHM_SOCKET].map(|name| socket::bind(&agents_dir, name));
+    let attacher = Attacher::new(new_attachments, privileges, scheduling);
+    let overview = Arc::new(Overview {
+        url: format!("ws://{address}"),
+        embodiments: setup.world.embodiments.clone(),
+        privileges,
+        scheduling,
+        arena: arena.clone(),
+        orders: orders.clone(),
+        latch,
+        timings: Mutex::default(),
+        gateway: Arc::default(),
+    });
+    let fds = [arena_fd, tcp.into(), control?.into(), shm?.into()];
+    let mut supervisor =
+        Supervisor::new(setup, fds, arena, orders.clone(), attacher, overview.gateway.clone());
+
+    // From here on the robots are live, so every way out goes through the controlled stop below.
+    let real_time = prepared.start();
+    let served = (|| {
+        supervisor.start()?;
+        operator_server::start(
+            socket::bind(&state.path, crate::operator::SOCKET)?,
+            overview.clone(),
+        )?;
+        let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        tracing::info!(
+            "serving {}; the token is in {:?}",
+            overview.url,
+            state.path.join(paths::AGENT_TOKEN)
+        );
+        while !terminating.load(Ordering::Relaxed) {
+            std::thread::sleep(UPKEEP_INTERVAL);
+            supervisor.check();
+            lock(&overview.timings).collect(&mut timings);
+            while retired_attachments.pop().is_ok() {}
+            overview.latch.persist();
+        }
+        anyhow::Ok(())
+    })();
+    orders.shut_down();
+    let _ = sd_notify::notify(&[sd_notify::NotifyState::Stopping]);
+    let engine = real_time.join().ok().context("the real-time thread panicked")?;
+    let closed: Vec<_> = engine
+        .into_drivers()
+        .zip(&config.robots)
+        .map(|(driver, robot)| driver.close(robot.on_exit))
+        .collect();
+    overview.latch.persist();
+    let flushed = supervisor.finish();
+    closed.into_iter().collect::<io::Result<()>>().context("cannot close a driver")?;
+    served.and(flushed)
+}
+
+fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+    // The gateway of a daemon that was just killed holds the port for a moment.
+    for _ in 0..50 {
+        match TcpListener::bind(address) {
+            Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
+                std::thread::sleep(UPKEEP_INTERVAL)
+            }
+            bound => return bound.with_context(|| format!("cannot listen on {address}")),
+        }
+    }
+    bail!("{address} is in use; stop what listens there, or choose another --port")
+}
+
+fn connect(RobotConfig { embodiment, driver, .. }: &RobotConfig) -> anyhow::Result<Robot> {
+    let model = embodiment.model.clone();
+    let driver: Box<dyn Driver> = match driver {
+        DriverConfig::Sim => Box::new(Sim::new(model.home)),
+        DriverConfig::Mock(options) => Box::new(
+            Mock::new(&model, options.clone())
+                .with_context(|| format!("cannot record to {:?}", options.record))?,
+        ),
+    };
+    Ok(Robot { model, driver })
+}
+
+/// Each missing privilege, with the remedy for a shell, systemd and Docker.
+fn missing_privileges(
+    privileges: Privileges,
+    Scheduling { priority, cpu }: Scheduling,
+) -> Vec<String> {
+    let remedies = [
+        (privileges.priority, format!(
+            "real-time priority is missing: in a shell, allow `ulimit -r {priority}` (rtprio in /etc/security/limits.conf); \
+             under systemd, set LimitRTPRIO={priority}; in Docker, add --ulimit rtprio={priority} --cap-add SYS_NICE"
+        )),
+        (privileges.memory_locked,
+            "locked memory is missing: in a shell, allow `ulimit -l unlimited` (memlock in /etc/security/limits.conf); \
+             under systemd, set LimitMEMLOCK=infinity; in Docker, add --ulimit memlock=-1".into()),
+        (privileges.pinned, format!(
+            "pinning to CPU {cpu} is missing: set realtime.cpu to a core that `taskset` allows in a shell, \
+             AllowedCPUs= under systemd, or --cpuset-cpus in Docker"
+        )),
+    ];
+    remedies.into_iter().filter(|(granted, _)| !granted).map(|(_, remedy)| remedy).collect()
+}
+
+fn check_privileges(
+    config: &Config,
+    privileges: Privileges,
+    scheduling: Scheduling,
+) -> anyhow::Result<()> {
+    let missing = missing_privileges(privileges, scheduling);
+    if let Some(robot) =
+        config.robots.iter().find(|robot| !robot.embodiment.simulated && !missing.is_empty())
+    {
+        bail!(
+            "{} is hardware, and was sent no command, because\n- {}",
+            robot.embodiment.id,
+            missing.join("\n- ")
+        );
+    }
+    missing.iter().for_each(|missing| tracing::warn!("{missing}"));
+    Ok(())
+}
+
+fn gateway_setup(config: &Config, state: &StateDir, address: SocketAddr) -> Setup {
+    Setup {
+        world: awpd_world::Settings {
+            profile: config.profile,
+            watchdog_ms: config.watchdog_ms,
+            stream_watchdog_ms: config.stream_watchdog_ms,
+            max_duration_ms: config.max_duration_ms,
+            heartbeat_interval_ms: config.heartbeat_interval_ms,
+            reconnect_window_ms: config.reconnect_window_ms,
+            stream_url: format!("ws://{address}{}", awpd_gateway::STREAM_PATH),
+            shm_socket: state
+                .path
+                .join(paths::AGENTS_DIR)
+                .join(paths::SHM_SOCKET)
+                .display()
+                .to_string(),
+            embodiments: config.robots.iter().map(|robot| robot.embodiment.clone()).collect(),
+        },
+        audit: awpd_gateway::audit::Settings {
+            dir: state.path.join(AUDIT_DIR),
+            min_free_bytes: config.audit_min_free_bytes,
+            segment_bytes: config.audit_segment_bytes,
+        },
+        agent_token: state.agent_token.clone(),
+        port: address.port(),
+    }
+}

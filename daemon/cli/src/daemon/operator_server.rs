@@ -1,0 +1,181 @@
+//! The daemon's end of the operator socket. It needs nothing from the gateway.
+
+use super::latch::Latch;
+use super::supervisor::GatewayFigures;
+use super::timings::Timings;
+use super::{lock, missing_privileges};
+use crate::operator::{Request, Response, TIMEOUT};
+use crate::status::{Audit, Counters, LastStop, RobotStatus, Status};
+use anyhow::Context;
+use awpd_control::model::Model;
+use awpd_control::{Vector3, explain};
+use awpd_os::mapping::Mapping;
+use awpd_os::socket;
+use awpd_rt::{Orders, Privileges, Scheduling};
+use awpd_shm_layout::arena::Arena;
+use awpd_shm_layout::records::{GatewayReport, Phase, RobotState, StopCause};
+use awpd_shm_layout::slot::{Miss, Seen};
+use awpd_world::Embodiment;
+use std::io;
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+/// Everything that an operator can see or change.
+pub struct Overview {
+    pub url: String,
+    pub embodiments: Vec<Embodiment>,
+    pub privileges: Privileges,
+    pub scheduling: Scheduling,
+    pub arena: Arc<Mapping<Arena>>,
+    pub orders: Arc<Orders>,
+    pub latch: Latch,
+    pub timings: Mutex<Timings>,
+    pub gateway: Arc<GatewayFigures>,
+}
+
+/// Each request has a thread, so that no other can hold up an e-stop.
+pub fn start(listener: UnixListener, overview: Arc<Overview>) -> io::Result<()> {
+    let thread = || std::thread::Builder::new().name("awpd-operator".into());
+    thread().spawn(move || {
+        for stream in listener.incoming() {
+            let overview = overview.clone();
+            if stream.and_then(|stream| thread().spawn(move || overview.serve(&stream))).is_err() {
+                std::thread::sleep(Duration::from_millis(10));
+            }
+        }
+    })?;
+    Ok(())
+}
+
+impl Overview {
+    fn serve(&self, stream: &UnixStream) -> io::Result<()> {
+        stream.set_read_timeout(Some(TIMEOUT))?;
+        let response = match socket::receive(stream)?.0 {
+            Request::Status { reset_timing } => {
+                Ok(Response::Status(self.status(reset_timing).into()))
+            }
+            Request::Estop => self.latch.engage().and_then(|()| self.confirm("engaged")),
+            Request::Release => self.latch.release().and_then(|()| self.confirm("released")),
+        };
+        socket::send(
+            stream,
+            &response.unwrap_or_else(|error| Response::Failed(format!("{error:#}"))),
+            &[],
+        )
+    }
+
+    /// Waits until a whole cycle has run with the latch as it is now.
+    fn confirm(&self, change: &str) -> anyhow::Result<Response> {
+        let cycles = self.orders.cycles();
+        let mut waits = (0..4000).map(|_| std::thread::sleep(Duration::from_micros(500)));
+        waits
+            .find(|()| self.orders.cycles() >= cycles + 2)
+            .context("the latch has changed, but the control loop is not running")?;
+        tracing::info!("e-stop {change}");
+        Ok(Response::Done)
+    }
+
+    fn status(&self, reset_timing: bool) -> Status {
+        let lanes = self.arena.lanes.iter().take(self.embodiments.len());
+        let states: Vec<RobotState> =
+            lanes.map(|lane| latest(|seen| lane.state.read_record(seen))).collect();
+        let report: GatewayReport = latest(|seen| self.arena.report.read_record(seen));
+        let GatewayReport {
+            sessions,
+            refused_connections,
+            malformed_messages,
+            dropped_frames,
+            throttled_messages,
+            ..
+        } = report;
+        let mut timings = lock(&self.timings);
+        let timing = timings.summary();
+        if reset_timing {
+            *timings = Timings::default();
+        }
+        let state = match states
+            .iter()
+            .map(|state| state.phase)
+            .filter(|phase| *phase != Phase::Idle)
+            .min_by_key(|phase| *phase as u32)
+        {
+            _ if self.orders.is_estop_engaged() => "estop",
+            Some(Phase::Offline) => "offline",
+            Some(_) => "moving",
+            None => "idle",
+        };
+        let growth = Some(report.audit_growth_bytes_per_s).filter(|growth| *growth > 0);
+        Status {
+            url: self.url.clone(),
+            webtransport_url: None,
+            rt_pid: std::process::id(),
+            gateway_pid: Some(self.gateway.pid.load(Relaxed)).filter(|pid| *pid != 0),
+            state: state.into(),
+            cycle: self.orders.cycles(),
+            overruns: self.orders.overruns(),
+            realtime: self.privileges.are_complete(),
+            privileges: self.privileges,
+            missing: missing_privileges(self.privileges, self.scheduling),
+            realtime_cpu: self.scheduling.cpu,
+            robots: self.embodiments.iter().zip(&states).map(robot_status).collect(),
+            timing,
+            sessions,
+            gateway_restarts: self.gateway.restarts.load(Relaxed),
+            counters: Counters {
+                refused_connections,
+                malformed_messages,
+                dropped_frames,
+                throttled_messages,
+            },
+            audit: Audit {
+                room_mb: report.audit_room_bytes / 1_000_000,
+                hours_left: growth
+                    .map(|growth| report.audit_room_bytes as f64 / growth as f64 / 3600.0),
+                backlog_bytes: report.audit_backlog_bytes,
+            },
+        }
+    }
+}
+
+/// Rides out a writer that is in the middle of a write.
+fn latest<T: Default>(read: impl Fn(&mut Seen) -> Result<T, Miss>) -> T {
+    let attempt = |_| {
+        read(&mut Seen::default())
+            .inspect_err(|_| std::thread::sleep(Duration::from_millis(1)))
+            .ok()
+    };
+    (0..100).find_map(attempt).unwrap_or_default()
+}
+
+fn robot_status((Embodiment { id, model, .. }, state): (&Embodiment, &RobotState)) -> RobotStatus {
+    let stop = &state.last_stop;
+    RobotStatus {
+        id: id.clone(),
+        phase: format!("{:?}", state.phase).to_lowercase(),
+        q: state.q[..model.joints.len()].to_vec(),
+        tip_p_m: state.tip_p_m,
+        outside: outside(model, state).filter(|_| state.phase != Phase::Offline),
+        last_stop: (stop.cause != StopCause::None).then(|| LastStop {
+            cause: format!("{:?}", stop.cause),
+            message: explain::stop(model, stop.cause, &stop.finding),
+            began_ns: stop.began_ns,
+            braking_ms: stop.braking_cycles,
+            tip_speed_mps: stop.tip_speed_mps,
+            tip_travel_m: stop.tip_travel_m,
+        }),
+    }
+}
+
+fn outside(model: &Model, state: &RobotState) -> Option<String> {
+    let joint = model
+        .range_breach(&model.home, &state.q.into())
+        .map(|finding| explain::joint_range(model, &finding));
+    joint.or_else(|| {
+        let keep_in = model.envelope?.keep_in;
+        keep_in
+            .breach(&keep_in.min_m, &Vector3::from(state.tip_p_m))
+            .map(|finding| explain::outside_box(&finding))
+    })
+}

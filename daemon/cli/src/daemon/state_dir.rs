@@ -1,0 +1,71 @@
+//! The state directory: one daemon's lock, tokens and sockets.
+
+use super::latch;
+use anyhow::{Context, bail, ensure};
+use awpd_os::paths::{AGENT_TOKEN, AGENTS_DIR};
+use std::fs::{self, DirBuilder, File, TryLockError};
+use std::io::{self, Write};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+pub const AUDIT_DIR: &str = "audit";
+const APPROVER_TOKEN: &str = "approver.token";
+const TOKEN_CHARS_MIN: usize = 16;
+
+pub struct StateDir {
+    pub path: PathBuf,
+    pub agent_token: String,
+    /// The kernel drops the lock when this process dies, so a crash needs no clean-up.
+    _lock: File,
+}
+
+impl StateDir {
+    pub fn claim(path: &Path) -> anyhow::Result<Self> {
+        let make_dir = |path: &Path| DirBuilder::new().recursive(true).mode(0o700).create(path);
+        make_dir(path)?;
+        let path = path.canonicalize()?;
+        let lock = File::open(&path)?;
+        match lock.try_lock() {
+            Err(TryLockError::WouldBlock) => {
+                bail!("another awpd is using it; stop that one, or give another --state-dir")
+            }
+            locked => locked?,
+        }
+        // Only a first start makes the latch. Later, a latch that has gone missing means engaged.
+        if !path.join(AGENTS_DIR).exists() {
+            create_once(&path.join(latch::FILE), latch::RELEASED)?;
+        }
+        make_dir(&path.join(AGENTS_DIR))?;
+        token(&path.join(APPROVER_TOKEN))?;
+        Ok(Self { agent_token: token(&path.join(AGENT_TOKEN))?, path, _lock: lock })
+    }
+}
+
+/// Makes the file whole or not at all, readable by its owner alone, unless it exists.
+fn create_once(path: &Path, content: &[u8]) -> io::Result<()> {
+    if path.exists() {
+        return Ok(());
+    }
+    let fresh = path.with_extension("new");
+    let mut file =
+        File::options().write(true).create(true).truncate(true).mode(0o600).open(&fresh)?;
+    file.write_all(content)?;
+    file.sync_all()?;
+    fs::rename(fresh, path)
+}
+
+fn token(path: &Path) -> anyhow::Result<String> {
+    let mut random = [0; 32];
+    getrandom::fill(&mut random)?;
+    create_once(path, awpd_world::audit::secret(random).as_bytes())?;
+    let token = fs::read_to_string(path)
+        .with_context(|| format!("cannot read {path:?}"))?
+        .trim()
+        .to_owned();
+    ensure!(
+        token.len() >= TOKEN_CHARS_MIN
+            && token.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_.~".contains(&byte)),
+        "{path:?} must hold {TOKEN_CHARS_MIN} or more letters, digits and - _ . ~; delete it to get a new token"
+    );
+    Ok(token)
+}

@@ -1,0 +1,48 @@
+//! Gathers the real-time thread's timings into histograms.
+
+use crate::status::{self, Spread};
+use awpd_rt::Timing;
+use hdrhistogram::Histogram;
+
+const LONGEST_NS: u64 = 10_000_000_000;
+
+pub struct Timings {
+    lateness: Histogram<u64>,
+    work: Histogram<u64>,
+    sense_to_act: Histogram<u64>,
+    missed_replies: u64,
+}
+
+impl Default for Timings {
+    fn default() -> Self {
+        let histogram =
+            || Histogram::new_with_bounds(1, LONGEST_NS, 2).expect("the bounds are valid");
+        Self {
+            lateness: histogram(),
+            work: histogram(),
+            sense_to_act: histogram(),
+            missed_replies: 0,
+        }
+    }
+}
+
+impl Timings {
+    pub fn collect(&mut self, queue: &mut rtrb::Consumer<Timing>) {
+        while let Ok(Timing { lateness_ns, work_ns, sense_to_act_ns, missed_reply }) = queue.pop() {
+            self.lateness.saturating_record(lateness_ns);
+            self.work.saturating_record(work_ns);
+            sense_to_act_ns.into_iter().for_each(|ns| self.sense_to_act.saturating_record(ns));
+            self.missed_replies += u64::from(missed_reply);
+        }
+    }
+
+    pub fn summary(&self) -> status::Timing {
+        let [lateness, work, sense_to_act] =
+            [&self.lateness, &self.work, &self.sense_to_act].map(|histogram| {
+                let [p50_us, p99_us, p999_us, max_us] = [0.5, 0.99, 0.999, 1.0]
+                    .map(|share| histogram.value_at_quantile(share) as f64 / 1000.0);
+                Spread { count: histogram.len(), p50_us, p99_us, p999_us, max_us }
+            });
+        status::Timing { lateness, work, sense_to_act, missed_replies: self.missed_replies }
+    }
+}

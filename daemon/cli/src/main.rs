@@ -1,0 +1,149 @@
+//! The `awpd` binary: the daemon, and the operator's commands.
+
+mod audit;
+mod check;
+mod config;
+mod daemon;
+mod demo;
+mod operator;
+mod status;
+
+use clap::{Parser, Subcommand};
+use operator::Request;
+use std::os::fd::AsFd;
+use std::path::PathBuf;
+use std::process::ExitCode;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+
+/// A daemon between a robot and the policies that drive it.
+#[derive(Parser)]
+#[command(name = "awpd", version)]
+struct Cli {
+    /// Holds the tokens, sockets, e-stop latch and audit log [default: ~/.local/state/awpd]
+    #[arg(long, global = true, env = "AWPD_STATE_DIR", value_name = "DIR")]
+    state_dir: Option<PathBuf>,
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Serve the configured robots, or the built-in simulated arm
+    Run {
+        #[arg(long, value_name = "FILE")]
+        config: Option<PathBuf>,
+        /// The TCP port; 0 picks a free one [default: 8710]
+        #[arg(long, value_name = "N")]
+        port: Option<u16>,
+    },
+    /// Start a daemon and a policy, kill the policy in mid-motion, and show what happened
+    Demo,
+    /// Show what the daemon is doing; fails if none runs
+    Status {
+        #[arg(long)]
+        json: bool,
+        /// Start the timing figures afresh after showing them
+        #[arg(long)]
+        reset_timing: bool,
+    },
+    /// Stop every robot, and refuse motion until `awpd release`
+    Estop,
+    /// Release the e-stop; nothing moves until a new action arrives
+    Release,
+    /// Validate a config and its URDFs, and show the limits in force
+    Check { file: PathBuf },
+    /// Work with the audit log
+    #[command(subcommand)]
+    Audit(AuditCommand),
+    #[command(hide = true)]
+    Gateway,
+    #[command(hide = true)]
+    DemoPolicy,
+}
+
+#[derive(Subcommand)]
+enum AuditCommand {
+    /// Check every session's hash chain
+    Verify {
+        /// The audit directory [default: `audit` in the state directory]
+        dir: Option<PathBuf>,
+    },
+}
+
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("awpd: {}", printable(&format!("{error:#}")));
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
+    let state_dir = state_dir.unwrap_or_else(awpd_os::paths::default_state_dir);
+    tracing_subscriber::fmt()
+        .with_writer(std::io::stderr)
+        .with_target(false)
+        .log_internal_errors(false)
+        .init();
+    match command {
+        Command::Run { config, port } => {
+            daemon::run(&state_dir, config::load(config.as_deref())?, port)
+        }
+        Command::Demo => demo::run(),
+        Command::Status { json, reset_timing } => {
+            status::show(&operator::status(&state_dir, reset_timing)?, json)
+        }
+        Command::Estop => {
+            operator::order(&state_dir, Request::Estop).and_then(|()| say("e-stop engaged"))
+        }
+        Command::Release => {
+            operator::order(&state_dir, Request::Release).and_then(|()| say("e-stop released"))
+        }
+        Command::Check { file } => check::show(&config::load(Some(&file))?),
+        Command::Audit(AuditCommand::Verify { dir }) => {
+            audit::verify(&dir.unwrap_or(state_dir.join(daemon::AUDIT_DIR)))
+        }
+        Command::Gateway => {
+            // The main process says when to exit, once the robots are at rest.
+            catch_termination()?;
+            awpd_gateway::run(std::io::stdin().as_fd().try_clone_to_owned()?.into())
+        }
+        Command::DemoPolicy => demo::policy(&state_dir),
+    }
+}
+
+/// From now on SIGTERM, SIGINT and SIGHUP only set the returned flag.
+fn catch_termination() -> std::io::Result<Arc<AtomicBool>> {
+    use signal_hook::consts::{SIGHUP, SIGINT, SIGTERM};
+    let caught = Arc::default();
+    for signal in [SIGTERM, SIGINT, SIGHUP] {
+        signal_hook::flag::register(signal, Arc::clone(&caught))?;
+    }
+    Ok(caught)
+}
+
+/// Prints a line. A reader that has gone, as with `| head`, is no error.
+fn say(text: impl AsRef<str>) -> anyhow::Result<()> {
+    use std::io::{ErrorKind, Write};
+    match writeln!(std::io::stdout(), "{}", printable(text.as_ref())) {
+        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
+        _ => Ok(()),
+    }
+}
+
+/// Names from a config or a URDF must not steer the terminal.
+fn printable(text: &str) -> String {
+    text.replace('\r', "")
+        .replace(|letter: char| letter.is_control() && !"\n\t".contains(letter), "\u{fffd}")
+}
+
+/// A command that runs this very binary, even if its file has been replaced since.
+fn own_command(subcommand: &str) -> std::process::Command {
+    use std::os::unix::process::CommandExt;
+    let mut command = std::process::Command::new("/proc/self/exe");
+    command.arg0("awpd").arg(subcommand);
+    command
+}

@@ -1,0 +1,50 @@
+//! The operator socket's messages, and the commands' end of it.
+
+use crate::status::Status;
+use anyhow::{Context, bail};
+use awpd_os::socket;
+use serde::{Deserialize, Serialize};
+use std::path::Path;
+use std::time::Duration;
+
+pub const SOCKET: &str = "operator.sock";
+pub const TIMEOUT: Duration = Duration::from_secs(10);
+
+#[derive(Serialize, Deserialize)]
+pub enum Request {
+    Status { reset_timing: bool },
+    Estop,
+    Release,
+}
+
+#[derive(Serialize, Deserialize)]
+pub enum Response {
+    Status(Box<Status>),
+    Done,
+    Failed(String),
+}
+
+fn ask(state_dir: &Path, request: &Request) -> anyhow::Result<Response> {
+    let stream = socket::connect(state_dir, SOCKET).with_context(|| {
+        format!(
+            "no daemon can be reached in {state_dir:?}; start `awpd run`, or give its --state-dir"
+        )
+    })?;
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    socket::send(&stream, request, &[])?;
+    match socket::receive(&stream).context("the daemon does not answer")?.0 {
+        Response::Failed(why) => bail!(why),
+        response => Ok(response),
+    }
+}
+
+pub fn order(state_dir: &Path, request: Request) -> anyhow::Result<()> {
+    ask(state_dir, &request).map(drop)
+}
+
+pub fn status(state_dir: &Path, reset_timing: bool) -> anyhow::Result<Status> {
+    match ask(state_dir, &Request::Status { reset_timing })? {
+        Response::Status(status) => Ok(*status),
+        _ => bail!("the daemon is another version of awpd"),
+    }
+}

@@ -1,0 +1,176 @@
+//! Proves that a stop stays inside every limit, at every instant and not just at samples.
+//!
+//! Joints are checked exactly. The tip is bounded from the chain's levers, and forward kinematics
+//! is run only where that bound is not enough. Whatever cannot be proved within a fixed budget
+//! fails. Every comparison is phrased so that NaN fails.
+
+use crate::chain::Tip;
+use crate::model::{Aabb, Model};
+use crate::stop::{Motion, Phase, ROUNDING, Stop};
+use crate::{Joints, MAX_JOINTS};
+use arrayvec::ArrayVec;
+
+/// Forward kinematics that one check may run, which bounds the cycle's work.
+const PROBES_MAX: usize = 40;
+const DEPTH_MAX: usize = 14;
+
+/// Whether every joint keeps its limits through `stop`. `from` is the last command.
+pub fn joints_hold(model: &Model, from: &Joints, stop: &Stop) -> bool {
+    let rates = &model.rates;
+    model.joints.iter().take(MAX_JOINTS).enumerate().all(|(index, joint)| {
+        let (min, max) = joint.range_from(from[index]);
+        let in_range = |q: f64| q >= min && q <= max;
+        let within = |value: f64, limits: &Joints| value.abs() <= limits[index] * ROUNDING.powi(3);
+        in_range(stop.rest[index])
+            && stop.phases.iter().all(|Phase { start, jerk, duration_s }| {
+                let (q, v, a, j) = (start.q[index], start.dq[index], start.ddq[index], jerk[index]);
+                let during = |t_s: &f64| *t_s > 0.0 && t_s < duration_s;
+                // Speed peaks where acceleration is zero, and position where speed is.
+                let peak_s = Some(-a / j).filter(during).unwrap_or(0.0);
+                let peak = v + a * peak_s * 0.5;
+                let swing = (v.abs() + (a.abs() + j.abs() * duration_s) * duration_s) * duration_s;
+                let turns_inside = || {
+                    let mut turns = roots(j * 0.5, a, v).into_iter().filter(during);
+                    turns.all(|t| in_range(q + (v + (a * 0.5 + j * t / 6.0) * t) * t))
+                };
+                in_range(q)
+                    && within(v, &rates.velocity)
+                    && within(peak, &rates.velocity)
+                    && within(a, &rates.acceleration)
+                    && within(j, &rates.jerk)
+                    && (in_range(q - swing) && in_range(q + swing) || turns_inside())
+            })
+    })
+}
+
+/// The roots of `a t² + b t + c`. One that does not exist is NaN or infinite.
+fn roots(a: f64, b: f64, c: f64) -> [f64; 2] {
+    let half_sum = -0.5 * (b + (b * b - 4.0 * a * c).sqrt().copysign(b));
+    [half_sum / a, c / half_sum]
+}
+
+/// The size of a joint vector: summed plainly, and weighted by the levers.
+#[derive(Clone, Copy)]
+struct Size {
+    plain: f64,
+    levered: f64,
+}
+
+impl Size {
+    fn of(values: &Joints, model: &Model) -> Self {
+        let magnitudes = values.abs();
+        Self { plain: magnitudes.sum(), levered: magnitudes.dot(&model.levers_m) }
+    }
+
+    /// A bound between two instants, for a vector whose second derivative is `bend`.
+    fn between(self, other: Self, bend: Self, span_s: f64) -> Self {
+        let sag = span_s * span_s / 8.0;
+        Self {
+            plain: self.plain.max(other.plain) + bend.plain * sag,
+            levered: self.levered.max(other.levered) + bend.levered * sag,
+        }
+    }
+}
+
+/// The tip at one instant of a phase.
+#[derive(Clone, Copy)]
+struct Probe {
+    t_s: f64,
+    tip: Tip,
+    speed_mps: f64,
+    velocity: Size,
+    acceleration: Size,
+}
+
+impl Probe {
+    fn new(model: &Model, t_s: f64, motion: &Motion, tip: Tip) -> Self {
+        let (velocity, acceleration) = (Size::of(&motion.dq, model), Size::of(&motion.ddq, model));
+        Self { t_s, tip, speed_mps: tip.v_mps.norm(), velocity, acceleration }
+    }
+}
+
+/// Whether the tip, which starts at `tip`, stays in `keep_in` and under `max_mps` through `stop`.
+pub fn tip_holds(model: &Model, keep_in: &Aabb, max_mps: f64, tip: Tip, stop: &Stop) -> bool {
+    let allowed = |probe: &Probe| {
+        probe.speed_mps <= max_mps && keep_in.clearance_m(&probe.tip.p_m).iter().all(|m| *m >= 0.0)
+    };
+    let mut left = Probe::new(model, 0.0, &stop.phases[0].start, tip);
+    if !allowed(&left) {
+        return false;
+    }
+    let mut probes = 0;
+    let mut remaining_s = stop.duration_s();
+    for (index, phase) in stop.phases.iter().enumerate() {
+        let jerk = Size::of(&phase.jerk, model);
+        left.t_s = 0.0;
+        if is_far_from_limits(model, keep_in, max_mps, &left, &stop.phases[index..], remaining_s) {
+            return true;
+        }
+        remaining_s -= phase.duration_s;
+        if phase.duration_s == 0.0 {
+            continue;
+        }
+        // The right ends of the intervals still to prove, nearest last.
+        let mut ahead = ArrayVec::<Probe, DEPTH_MAX>::new();
+        let mut t_s = phase.duration_s;
+        loop {
+            let motion = phase.start.after(&phase.jerk, t_s);
+            let probe = Probe::new(model, t_s, &motion, model.chain.tip(&motion.q, &motion.dq));
+            probes += 1;
+            if probes > PROBES_MAX || !allowed(&probe) || ahead.try_push(probe).is_err() {
+                return false;
+            }
+            while let Some(right) =
+                ahead.last().filter(|to| spans(keep_in, max_mps, &left, to, jerk))
+            {
+                left = *right;
+                ahead.pop();
+            }
+            let Some(right) = ahead.last() else { break };
+            t_s = left.t_s.midpoint(right.t_s);
+        }
+    }
+    true
+}
+
+/// Whether the levers alone settle the rest of the stop.
+fn is_far_from_limits(
+    model: &Model,
+    keep_in: &Aabb,
+    max_mps: f64,
+    from: &Probe,
+    phases: &[Phase],
+    remaining_s: f64,
+) -> bool {
+    let bound = |Phase { start, jerk, duration_s }: &Phase| {
+        // Velocity is a parabola, which lies between these three control points.
+        let middle = start.dq + start.ddq * (duration_s * 0.5);
+        let end = start.dq + (start.ddq + jerk * (duration_s * 0.5)) * *duration_s;
+        start.dq.abs().sup(&middle.abs()).sup(&end.abs()).dot(&model.levers_m)
+    };
+    let clearance_m = keep_in.clearance_m(&from.tip.p_m).min();
+    let settles = |speed_mps: f64| speed_mps <= max_mps && speed_mps * remaining_s <= clearance_m;
+    settles(from.velocity.levered) && phases.iter().all(|phase| settles(bound(phase)))
+}
+
+/// Whether the tip keeps the limits all the way between two probes of one phase.
+fn spans(keep_in: &Aabb, max_mps: f64, left: &Probe, right: &Probe, jerk: Size) -> bool {
+    let span_s = right.t_s - left.t_s;
+    let v = left.velocity.between(right.velocity, jerk, span_s);
+    let a = left.acceleration.between(right.acceleration, jerk, 0.0);
+    // The chain rule, with each derivative of the kinematics bounded by a lever.
+    let tip_mps2 = a.levered + v.levered * v.plain;
+    let mixed = (a.levered * v.plain).min(v.levered * a.plain);
+    let tip_mps3 = jerk.levered + 3.0 * mixed + v.levered * v.plain * v.plain;
+    let headroom = |probe: &Probe| max_mps - probe.speed_mps;
+    let clearance = |probe: &Probe| keep_in.clearance_m(&probe.tip.p_m);
+    let (near, far) = (clearance(left), clearance(right));
+    (v.levered <= max_mps || stays_positive(headroom(left), headroom(right), tip_mps3, span_s))
+        && (0..3).all(|axis| stays_positive(near[axis], far[axis], tip_mps2, span_s))
+}
+
+/// Whether a margin stays at or above zero between two values, if it can fall below their chord by
+/// at most `bend · t (span − t) / 2`.
+fn stays_positive(first: f64, last: f64, bend: f64, span_s: f64) -> bool {
+    first + last + 2.0 * (first * last).sqrt() >= bend * span_s * span_s * 0.5
+}

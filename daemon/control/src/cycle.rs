@@ -1,0 +1,224 @@
+//! One robot's control cycle.
+//!
+//! Each cycle, the caller runs these in order:
+//!
+//! 1. [`Cycle::sense`] with what the driver read;
+//! 2. [`Cycle::obey`] with the stop words and the e-stop;
+//! 3. [`Cycle::handle_request`] and [`Cycle::handle_setpoint`] for whatever has arrived;
+//! 4. [`Cycle::step`], and writes its command to the driver;
+//! 5. [`Cycle::finish`], and takes the state and the facts.
+
+mod requests;
+mod sensing;
+mod stopping;
+
+use crate::limiter::{Command, Limiter};
+use crate::model::Model;
+use crate::monitor::{Monitor, Sample, Sensing};
+use crate::path::{Advance, Follower};
+use crate::stream::Stream;
+use arrayvec::ArrayVec;
+use awpd_shm_layout::records::{Fact, FactKind, Finding, Phase, RobotState, StopCause, Verdict};
+use stopping::Settling;
+
+/// What a driver has to report in one cycle.
+#[derive(Clone, Copy, Debug)]
+#[expect(clippy::large_enum_variant, reason = "the real-time thread cannot box it")]
+pub enum Reading {
+    /// No new sample: the robot is starting up, or its bus is slower than the loop.
+    Nothing,
+    Sample(Sample),
+    /// The robot has stopped itself and takes no commands, for the driver's own reason.
+    Fault(u32),
+}
+
+/// The standing orders from outside the cycle.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Signals {
+    pub estop: bool,
+    /// A condition under which nothing may move, or [`StopCause::None`].
+    pub inhibit: StopCause,
+    /// The gateway's stop word.
+    pub stops: u64,
+    /// The session that has bound the robot, or 0.
+    pub holder: u64,
+    pub holder_heard_ns: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Watchdogs {
+    pub session_ns: u64,
+    pub stream_ns: u64,
+}
+
+#[expect(clippy::large_enum_variant, reason = "the real-time thread cannot box it")]
+enum Task {
+    /// Brake if moving, and hold.
+    Rest,
+    /// Brake, then ask the gateway for a path from where the robot rests.
+    AwaitPath {
+        asked: bool,
+    },
+    Path,
+    Servo(Stream),
+}
+
+pub struct Cycle {
+    robot: u32,
+    model: Model,
+    sensing: Sensing,
+    watchdogs: Watchdogs,
+    state: RobotState,
+    /// `None` until the driver gives a state to start from, and after a fault.
+    limiter: Option<Limiter>,
+    /// `None` from a breach until the robot has settled.
+    monitor: Option<Monitor>,
+    follower: Box<Follower>,
+    task: Task,
+    settling: Settling,
+    epoch: u64,
+    signals: Signals,
+    /// When the session watchdog was last fed; `None` while it is not running.
+    heard_ns: Option<u64>,
+    /// The channel and `seq` of the holder's last good setpoint.
+    last_setpoint: Option<(u16, u64)>,
+    /// A setpoint was taken in this cycle; its verdict is final after the step.
+    unsettled_verdict: bool,
+    last_cycle_ns: Option<u64>,
+    facts: ArrayVec<Fact, 32>,
+}
+
+impl Cycle {
+    /// `signals` are those in force at the start; only a change in them is an event.
+    pub fn new(
+        robot: usize,
+        model: Model,
+        sensing: Sensing,
+        watchdogs: Watchdogs,
+        signals: Signals,
+    ) -> Self {
+        Self {
+            robot: robot as u32,
+            model,
+            sensing,
+            watchdogs,
+            state: RobotState { estop: signals.estop.into(), ..RobotState::default() },
+            limiter: None,
+            monitor: None,
+            follower: Box::default(),
+            task: Task::Rest,
+            settling: Settling::default(),
+            epoch: 0,
+            signals,
+            heard_ns: None,
+            last_setpoint: None,
+            unsettled_verdict: false,
+            last_cycle_ns: None,
+            facts: ArrayVec::new(),
+        }
+    }
+
+    pub fn model(&self) -> &Model {
+        &self.model
+    }
+
+    pub fn state(&self) -> &RobotState {
+        &self.state
+    }
+
+    pub fn epoch(&self) -> u64 {
+        self.epoch
+    }
+
+    /// Whether a stream is running that asked for the reply window.
+    pub fn wants_reply(&self) -> bool {
+        matches!(&self.task, Task::Servo(stream) if stream.sync)
+    }
+
+    /// Passes the wanted motion through the limiter. `None` while the robot takes no commands.
+    pub fn step(&mut self, now_ns: u64) -> Option<&Command> {
+        self.check_watchdogs(now_ns);
+        let (model, limiter) = (&self.model, self.limiter.as_mut()?);
+        let mut blocked = false;
+        match &mut self.task {
+            Task::Rest | Task::AwaitPath { .. } => limiter.brake(model),
+            Task::Path => match self.follower.advance(model, limiter.command()) {
+                Advance::Jerk(jerk) => {
+                    if !limiter.step(model, &jerk) {
+                        self.follower.fall_back_to(limiter.command());
+                    }
+                }
+                end => {
+                    limiter.brake(model);
+                    blocked = matches!(end, Advance::Blocked);
+                    self.task = Task::Rest;
+                    self.settling.arriving = true;
+                    self.state.progress = self.follower.progress();
+                }
+            },
+            Task::Servo(stream) => {
+                let (jerk, mut limited) = stream.steer(model, limiter.command());
+                match jerk {
+                    Some(jerk) => limited |= !limiter.step(model, &jerk),
+                    None => limiter.brake(model),
+                }
+                if limited && self.unsettled_verdict && !self.state.stream.verdict.is_refusal() {
+                    self.state.stream.verdict = Verdict::Limited;
+                }
+            }
+        }
+        if blocked {
+            self.stop(now_ns, StopCause::PathBlocked, Finding::default());
+        }
+        self.limiter.as_ref().map(Limiter::command)
+    }
+
+    /// The bookkeeping that need not delay the command.
+    pub fn finish(&mut self) {
+        self.tally_verdict();
+        self.settle();
+        if let Some(limiter) = &self.limiter {
+            self.state.commanded_q = limiter.command().q.into();
+            self.state.rest_q = (*limiter.rest()).into();
+        }
+        self.state.phase = match (&self.limiter, &self.task) {
+            (None, _) => Phase::Offline,
+            (_, Task::Servo(_)) => Phase::Servo,
+            (_, Task::Path) => {
+                self.state.progress = self.follower.progress();
+                Phase::Moving
+            }
+            (_, Task::AwaitPath { .. }) => Phase::Moving,
+            _ if self.settling.arriving => Phase::Moving,
+            _ if self.settling.stopping => Phase::Stopping,
+            _ => Phase::Idle,
+        };
+    }
+
+    /// Hands the facts to `record`, oldest first. Those that it has no room for are kept.
+    pub fn drain_facts(&mut self, mut record: impl FnMut(&Fact) -> bool) {
+        let recorded = self.facts.iter().take_while(|fact| record(fact)).count();
+        self.facts.drain(..recorded);
+    }
+
+    fn report(&mut self, kind: FactKind, cause: StopCause, finding: Finding) {
+        // Only with the journal full to its last byte. The newest fact carries the state.
+        if self.facts.is_full() {
+            self.facts.pop_at(0);
+        }
+        let _ = self.facts.try_push(Fact {
+            kind,
+            cause,
+            robot: self.robot,
+            estop: self.signals.estop.into(),
+            epoch: self.epoch,
+            stops_seen: self.signals.stops,
+            action: self.state.action,
+            finding,
+        });
+    }
+
+    fn note(&mut self, kind: FactKind) {
+        self.report(kind, StopCause::None, Finding::default());
+    }
+}

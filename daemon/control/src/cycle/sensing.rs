@@ -1,0 +1,101 @@
+//! The cycle's first stage: take the driver's reading and check it.
+
+use super::{Cycle, Reading};
+use crate::chain::Tip;
+use crate::limiter::Limiter;
+use crate::monitor::{Monitor, Sample};
+use crate::{Joints, NS_PER_MS};
+use awpd_proto::packed::MAX_MAGNITUDE;
+use awpd_shm_layout::records::{Finding, StopCause};
+use nalgebra::UnitQuaternion;
+
+impl Cycle {
+    pub fn sense(&mut self, now_ns: u64, reading: &Reading) {
+        self.state.cycle += 1;
+        let tolerance_ns = self.sensing.stall_tolerance_ns;
+        let gap = |since_ns: u64| {
+            let ms = |ns: u64| ns as f64 / NS_PER_MS as f64;
+            let gap_ns = now_ns.saturating_sub(since_ns);
+            (gap_ns > tolerance_ns).then(|| Finding::new(0, ms(gap_ns), ms(tolerance_ns)))
+        };
+        if let Some(stall) = self.last_cycle_ns.replace(now_ns).and_then(gap)
+            && self.is_active()
+        {
+            self.stop(now_ns, StopCause::LoopStalled, stall);
+        }
+        match reading {
+            Reading::Sample(sample) => self.take_sample(now_ns, sample),
+            Reading::Fault(code) => {
+                self.go_offline(
+                    now_ns,
+                    StopCause::DriverFault,
+                    Finding::new(*code as usize, 0.0, 0.0),
+                );
+            }
+            Reading::Nothing => {
+                if let Some(silence) = gap(self.state.sampled_ns) {
+                    self.brake_then_go_offline(now_ns, StopCause::DriverSilent, silence);
+                }
+            }
+        }
+    }
+
+    pub(super) fn take_sample(&mut self, now_ns: u64, sample: &Sample) {
+        let sane =
+            |index: &usize| sample.q[*index].abs() + sample.dq[*index].abs() <= MAX_MAGNITUDE;
+        if let Some(index) = (0..crate::MAX_JOINTS).find(|index| !sane(index)) {
+            return self.brake_then_go_offline(
+                now_ns,
+                StopCause::BadSample,
+                Finding::new(index, 0.0, 0.0),
+            );
+        }
+        self.settling.blind = false;
+        let (pose, jacobian) = self.model.chain.pose_and_jacobian(&sample.q);
+        let tip =
+            Tip { p_m: pose.translation.vector, v_mps: jacobian.fixed_rows::<3>(0) * sample.dq };
+        let state = &mut self.state;
+        (state.sampled_ns, state.q, state.dq) =
+            (sample.taken_ns, sample.q.into(), sample.dq.into());
+        (state.tip_p_m, state.tip_v_mps) = (tip.p_m.into(), tip.v_mps.into());
+        state.tip_q_xyzw = UnitQuaternion::from_rotation_matrix(&pose.rotation).coords.into();
+
+        if self.limiter.is_none() {
+            self.hold_where_measured();
+        }
+        if let (Some(monitor), Some(limiter)) = (&mut self.monitor, &self.limiter)
+            && let Err((cause, finding)) =
+                monitor.check(&self.model, &self.sensing, sample, &tip, &limiter.command().q)
+        {
+            self.monitor = None;
+            self.unsettle();
+            self.stop(now_ns, cause, finding);
+        }
+    }
+
+    /// Starts commanding from the measured position, so that taking hold moves nothing.
+    pub(super) fn hold_where_measured(&mut self) {
+        self.limiter = Some(Limiter::at_rest(&self.model, Joints::from(self.state.q)));
+        self.monitor = Some(Monitor::new());
+        self.state.commanded_q = self.state.q;
+    }
+
+    /// The robot has stopped itself. Its next good sample is a fresh start.
+    fn go_offline(&mut self, now_ns: u64, cause: StopCause, finding: Finding) {
+        if self.limiter.is_some() {
+            self.stop(now_ns, cause, finding);
+            self.limiter = None;
+        }
+    }
+
+    /// The robot may still be following commands, so it gets its controlled stop first.
+    fn brake_then_go_offline(&mut self, now_ns: u64, cause: StopCause, finding: Finding) {
+        let Some(limiter) = &self.limiter else { return };
+        if !self.settling.blind {
+            self.settling.blind = true;
+            self.stop(now_ns, cause, finding);
+        } else if limiter.is_at_rest() {
+            self.limiter = None;
+        }
+    }
+}

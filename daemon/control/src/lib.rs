@@ -1,0 +1,38 @@
+//! The robot model, the limiter, the monitors and the control cycle.
+//!
+//! Nothing here does I/O or reads a clock, and nothing that [`cycle::Cycle`] calls allocates.
+//! Joint values are radians, or metres for a sliding joint.
+
+pub mod builtin;
+pub mod chain;
+mod clearance;
+pub mod cycle;
+pub mod explain;
+mod ik;
+mod judge;
+pub mod limiter;
+pub mod model;
+pub mod monitor;
+pub mod path;
+pub mod plan;
+mod steer;
+mod stop;
+pub mod stream;
+mod upsample;
+pub mod urdf;
+
+pub use awpd_shm_layout::MAX_JOINTS;
+pub use stop::Motion;
+
+/// One value per joint, root to tip, padded with zeros.
+pub type Joints = nalgebra::SVector<f64, MAX_JOINTS>;
+pub type Vector3 = nalgebra::Vector3<f64>;
+
+pub const PERIOD_NS: u64 = 1_000_000;
+pub const PERIOD_S: f64 = 0.001;
+pub const NS_PER_MS: u64 = 1_000_000;
+
+/// Pads `values` with zeros.
+pub fn joints(values: &[f64]) -> Joints {
+    Joints::from_fn(|index, _| values.get(index).copied().unwrap_or(0.0))
+}

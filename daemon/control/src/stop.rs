@@ -1,0 +1,168 @@
+//! The controlled stop, in closed form.
+//!
+//! Every joint ramps its acceleration to a peak, holds it, and ramps it to zero, and all share the
+//! three durations. The stop is then linear in the velocity and acceleration that it starts from,
+//! so a straight motion stops along its line. For one joint it is the fastest stop there is.
+//!
+//! Commands are samples of a motion with piecewise constant jerk. Their first three differences are
+//! averages of its derivatives, so they obey the same limits.
+
+use crate::Joints;
+use crate::model::Rates;
+
+/// Position, velocity and acceleration of every joint.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Motion {
+    pub q: Joints,
+    pub dq: Joints,
+    pub ddq: Joints,
+}
+
+impl Motion {
+    pub fn at_rest(q: Joints) -> Self {
+        Self { q, ..Self::default() }
+    }
+
+    #[inline]
+    pub fn after(&self, jerk: &Joints, t_s: f64) -> Self {
+        Self {
+            q: self.q + (self.dq + (self.ddq * 0.5 + jerk * (t_s / 6.0)) * t_s) * t_s,
+            dq: self.dq + (self.ddq + jerk * (t_s * 0.5)) * t_s,
+            ddq: self.ddq + jerk * t_s,
+        }
+    }
+}
+
+/// Lets a result that sits exactly on a limit pass in spite of rounding.
+pub const ROUNDING: f64 = 1.0 + 1e-7;
+
+/// The three durations of a stop.
+#[derive(Clone, Copy, Debug)]
+pub struct Braking {
+    ramp_in_s: f64,
+    hold_s: f64,
+    ramp_out_s: f64,
+    /// Peak deceleration for each unit of the velocity that is left to lose.
+    strength_per_s: f64,
+}
+
+impl Braking {
+    /// The quickest shared timing that uses no more than `share` of the limits.
+    pub fn fastest(dq: &Joints, ddq: &Joints, rates: &Rates, share: f64) -> Self {
+        const SHORTEST_RAMP_S: f64 = 1e-6;
+        const BISECTIONS: usize = 6;
+        let (mut ramp_s, mut unwind_s) = (SHORTEST_RAMP_S, 0.0_f64);
+        for index in 0..rates.count.min(crate::MAX_JOINTS) {
+            let (v, a, jerk) = (dq[index], ddq[index], rates.jerk[index] * share);
+            // The ramp that this joint would choose alone.
+            let direction = (2.0 * jerk * v + a * a.abs()).signum();
+            let unlimited = (jerk * v * direction + a * a * 0.5).max(0.0).sqrt();
+            let peak = unlimited.min(rates.acceleration[index] * share);
+            let per_jerk = jerk.recip();
+            ramp_s = ramp_s.max((a * direction + peak).abs() * per_jerk);
+            unwind_s = unwind_s.max(a.abs() * per_jerk);
+        }
+        let with_ramp = |ramp_s| Self::with_ramp(ramp_s, dq, ddq, rates, share);
+        if let (braking, true) = with_ramp(ramp_s) {
+            return braking;
+        }
+        // A joint is braking harder than the shared timing lets it go on. A ramp in which every
+        // joint can shed all of its acceleration always works; look for a shorter one.
+        let (mut short_s, mut long_s) = (ramp_s, ramp_s.max(unwind_s) * 1.01);
+        for _ in 0..BISECTIONS {
+            let middle_s = short_s.midpoint(long_s);
+            *(if with_ramp(middle_s).1 { &mut long_s } else { &mut short_s }) = middle_s;
+        }
+        with_ramp(long_s).0
+    }
+
+    /// The hardest braking after a first ramp of `ramp_in_s`, and whether that ramp is long enough.
+    fn with_ramp(
+        ramp_in_s: f64,
+        dq: &Joints,
+        ddq: &Joints,
+        rates: &Rates,
+        share: f64,
+    ) -> (Self, bool) {
+        let count = rates.count.min(crate::MAX_JOINTS);
+        let left = |index: usize| dq[index] + ddq[index] * ramp_in_s * 0.5;
+        let swing = |index: usize| rates.jerk[index] * share * ramp_in_s * ROUNDING;
+        // `span_s` is the time in which the peak deceleration would lose what is left.
+        let (mut span_s, mut left_over_jerk) = (0.0_f64, 0.0_f64);
+        for index in 0..count {
+            let left = left(index);
+            let reachable = swing(index) - ddq[index] * left.signum();
+            let peak = reachable.min(rates.acceleration[index] * share).max(f64::MIN_POSITIVE);
+            span_s = span_s.max(left.abs() / peak);
+            left_over_jerk = left_over_jerk.max(left.abs() / (rates.jerk[index] * share));
+        }
+        let quarter = ramp_in_s * 0.25;
+        span_s = span_s.max(quarter + (quarter * quarter + left_over_jerk * 0.5).sqrt());
+        let strength_per_s = span_s.recip();
+        let ramp_out_s = (left_over_jerk * strength_per_s).max(f64::MIN_POSITIVE);
+        let hold_s = (span_s - ramp_in_s.midpoint(ramp_out_s)).max(0.0);
+        let fits =
+            |index| (left(index) * strength_per_s + ddq[index]).abs() <= swing(index) * ROUNDING;
+        let feasible = span_s < 1e6 && (0..count).all(fits);
+        (Self { ramp_in_s, hold_s, ramp_out_s, strength_per_s }, feasible)
+    }
+
+    fn peak(&self, dq: &Joints, ddq: &Joints) -> Joints {
+        (dq + ddq * (self.ramp_in_s * 0.5)) * -self.strength_per_s
+    }
+
+    /// How far each joint goes before it rests.
+    pub fn travel(&self, dq: &Joints, ddq: &Joints) -> Joints {
+        let Self { ramp_in_s: first, hold_s: hold, ramp_out_s: last, .. } = *self;
+        let by_peak = (first * first - last * last) / 6.0 + (first + hold) * hold * 0.5;
+        dq * (first + hold)
+            + ddq * (first * (first / 3.0 + hold * 0.5))
+            + self.peak(dq, ddq) * by_peak
+    }
+}
+
+/// A stretch of constant jerk.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Phase {
+    pub start: Motion,
+    pub jerk: Joints,
+    pub duration_s: f64,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Stop {
+    pub phases: [Phase; 3],
+    pub rest: Joints,
+}
+
+impl Stop {
+    pub fn at_rest(q: Joints) -> Self {
+        Self { phases: [Phase::default(); 3], rest: q }
+    }
+
+    pub fn from(start: &Motion, rates: &Rates) -> Self {
+        let braking = Braking::fastest(&start.dq, &start.ddq, rates, 1.0);
+        let peak = braking.peak(&start.dq, &start.ddq);
+        let next = |phase: &Phase| phase.start.after(&phase.jerk, phase.duration_s);
+        let jerk = (peak - start.ddq) * braking.ramp_in_s.recip();
+        let first = Phase { start: *start, jerk, duration_s: braking.ramp_in_s };
+        let hold = Phase { start: next(&first), jerk: Joints::zeros(), duration_s: braking.hold_s };
+        let jerk = peak * -braking.ramp_out_s.recip();
+        let last = Phase { start: next(&hold), jerk, duration_s: braking.ramp_out_s };
+        Self { rest: next(&last).q, phases: [first, hold, last] }
+    }
+
+    pub fn duration_s(&self) -> f64 {
+        self.phases.iter().map(|phase| phase.duration_s).sum()
+    }
+
+    pub fn at(&self, mut t_s: f64) -> Motion {
+        for phase in &self.phases {
+            if t_s < phase.duration_s {
+                return phase.start.after(&phase.jerk, t_s);
+            }
+            t_s -= phase.duration_s;
+        }
+        Motion::at_rest(self.rest)
+    }
+}

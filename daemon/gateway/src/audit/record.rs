@@ -1,0 +1,135 @@
+//! The text of a record, with every secret redacted.
+
+use awpd_shm_layout::records::Verdict;
+use awpd_world::Binding;
+use awpd_world::audit::{Body, Direction, Event, SECRET_CHARS, SECRET_PREFIX};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+use std::fmt::Write;
+
+pub const FORMAT_VERSION: u64 = 1;
+const SECRET_KEYS: [&str; 3] = ["session_token", "transfer_token", "snapshot_token"];
+
+pub fn push_sha256(text: &mut String, bytes: impl AsRef<[u8]>) {
+    faster_hex::hex_append(&Sha256::digest(bytes), text);
+}
+
+pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
+    faster_hex::hex_string(&Sha256::digest(bytes))
+}
+
+/// Appends a record's fields up to the value of `body`.
+pub fn push_start(line: &mut String, ts_mono_ns: u64, direction: Direction, kind: &str) {
+    let direction = if direction == Direction::World { "world" } else { "agent" };
+    let _ = write!(
+        line,
+        r#"{{"ts_mono_ns":{ts_mono_ns},"direction":"{direction}","kind":"{kind}","body":"#
+    );
+}
+
+/// Appends a record of `event`, short of its `prev_hash` and its closing brace.
+pub fn push_event(line: &mut String, event: &Event, agent_token: &str) {
+    let start = |line: &mut String, kind| push_start(line, event.ts_mono_ns, event.direction, kind);
+    let unreadable = |line: &mut String, binding, bytes: &[u8]| {
+        start(line, "unreadable");
+        let (binding, hash) = (binding_name(binding), sha256(bytes));
+        let _ =
+            write!(line, r#"{{"binding":"{binding}","bytes":{},"sha256":"{hash}"}}"#, bytes.len());
+    };
+    match &event.body {
+        Body::Open { .. } => unreachable!("a chain writes its own header"),
+        Body::Close(reason) => {
+            start(line, "close");
+            let _ = write!(line, r#"{{"reason":"{reason}"}}"#);
+        }
+        Body::Garbage { binding, bytes } => unreadable(line, *binding, bytes),
+        // Text that does not parse could hide a secret from redaction, so only its hash is kept.
+        Body::Message(text) => match serde_json::from_str(text) {
+            Ok(message) => {
+                start(line, "message");
+                line.push_str(&redacted(message, agent_token));
+            }
+            Err(_) => unreadable(line, Binding::Inline, text.as_bytes()),
+        },
+        Body::Frame { binding, header, payload, verdict } => {
+            start(line, "frame");
+            let method =
+                if event.direction == Direction::World { "obs.frame" } else { "cmd.frame" };
+            let _ =
+                write!(line, r#"{{"method":"{method}","binding":"{}","#, binding_name(*binding));
+            if *verdict != Verdict::None {
+                let _ = write!(line, r#""verdict":"{verdict:?}","#);
+            }
+            header.write_json_fields(line);
+            line.push_str(r#","payload_sha256":""#);
+            push_sha256(line, payload);
+            line.push_str(r#""}"#);
+        }
+    }
+}
+
+fn binding_name(binding: Binding) -> &'static str {
+    match binding {
+        Binding::Inline => "inline",
+        Binding::Ws => "ws",
+        Binding::Shm => "shm",
+    }
+}
+
+fn mask(secret: &str) -> String {
+    format!("[redacted:sha256:{}]", &sha256(Value::from(secret).to_string())[..8])
+}
+
+fn redacted(mut message: Value, agent_token: &str) -> String {
+    mask_keys(&mut message);
+    // An agent may put a token anywhere, such as in an action's id. In this text it has no escapes.
+    let text = message.to_string().replace(agent_token, &mask(agent_token));
+    let (mut clean, mut rest) = (String::with_capacity(text.len()), text.as_str());
+    while let Some(at) = rest.find(SECRET_PREFIX) {
+        // The whole run goes: a prefix just before a token must not shift the mask off its end.
+        let run = rest[at..]
+            .bytes()
+            .take_while(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte));
+        let (found, after) = rest[at..].split_at(run.count());
+        clean.push_str(&rest[..at]);
+        clean.push_str(&if found.len() >= SECRET_PREFIX.len() + SECRET_CHARS {
+            mask(found)
+        } else {
+            found.into()
+        });
+        rest = after;
+    }
+    clean + rest
+}
+
+fn mask_keys(value: &mut Value) {
+    match value {
+        Value::Array(items) => items.iter_mut().for_each(mask_keys),
+        Value::Object(fields) => fields.iter_mut().for_each(|(name, value)| match value {
+            Value::String(secret) if SECRET_KEYS.contains(&name.as_str()) => *secret = mask(secret),
+            _ => mask_keys(value),
+        }),
+        _ => {}
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn secrets_are_masked_wherever_they_are() {
+        let token = awpd_world::audit::secret([7; 32]);
+        let escaped = token.replace('a', r"\u0061");
+        let text = format!(
+            r#"{{"params":{{"session_token":"hunter2","id":"awpd_{escaped}","{token}":["my-own-bearer", "awpd_arm"]}}}}"#
+        );
+        let clean = redacted(serde_json::from_str(&text).unwrap(), "my-own-bearer");
+        assert_eq!(clean.matches("[redacted:sha256:").count(), 4, "{clean}");
+        assert!(
+            ["hunter2", &token[40..], "my-own-bearer"].iter().all(|secret| !clean.contains(secret)),
+            "{clean}"
+        );
+        assert!(clean.contains("awpd_arm") && serde_json::from_str::<Value>(&clean).is_ok());
+    }
+}

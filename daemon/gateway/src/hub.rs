@@ -1,0 +1,238 @@
+//! Joins the world to the arena, the connections and the audit log.
+
+use crate::audit::{self, Log};
+use crate::outbox::{Item, Outbox};
+use awpd_os::clock::now_ns;
+use awpd_os::mapping::Mapping;
+use awpd_proto::frame;
+use awpd_shm_layout::arena::{Arena, MAX_RECORD_BYTES, TAG_FACT, TAG_FRAME, TAG_REQUEST};
+use awpd_shm_layout::records::{self, Fact, FrameNote, GatewayReport, Grant};
+use awpd_shm_layout::ring::{Consumer, Producer};
+use awpd_shm_layout::slot::Seen;
+use awpd_world::audit::{Body, Direction, Event};
+use awpd_world::{Binding, ConnectionId, Order, Output, SessionId, Settings, World};
+use std::cell::RefCell;
+use std::collections::{HashMap, VecDeque};
+use std::rc::Rc;
+use std::sync::Arc;
+use std::time::{SystemTime, UNIX_EPOCH};
+
+/// The real-time thread journals an attachment's last frames just after the session has ended. So
+/// a log is closed only once this many newer states have been seen, or after the wait below.
+const STATES_BEFORE_CLOSE: u64 = 3;
+const CLOSE_WAIT_MAX_NS: u64 = 2_000_000_000;
+
+pub type SharedHub = Rc<RefCell<Hub>>;
+
+pub struct Hub {
+    world: World,
+    arena: Arc<Mapping<Arena>>,
+    log: Log,
+    journal: Consumer,
+    record_buffer: Box<[u8]>,
+    requests: Producer,
+    states_seen: Vec<Seen>,
+    states_read: u64,
+    /// Each with the count of states and the time at which it was deferred.
+    deferred: VecDeque<(audit::Item, u64, u64)>,
+    outboxes: HashMap<ConnectionId, Rc<Outbox>>,
+    connections_made: u64,
+    pub report: GatewayReport,
+    /// Messages that the WebSocket layer refused, which the world never sees.
+    pub unreadable_messages: u64,
+}
+
+impl Hub {
+    pub fn share(settings: Settings, arena: Arc<Mapping<Arena>>, log: Log) -> SharedHub {
+        arena.grants.iter().for_each(|grant| grant.write_record(&Grant::default()));
+        let stops = arena.lanes.each_ref().map(|lane| lane.stops.load());
+        let entropy = Box::new(|bytes: &mut [u8]| {
+            getrandom::fill(bytes).expect("Linux always has random bytes")
+        });
+        let mut hub = Self {
+            states_seen: vec![Seen::default(); settings.embodiments.len()],
+            world: World::new(settings, &stops, entropy, now_ns()),
+            journal: arena.journal.consumer(),
+            requests: arena.requests.producer(),
+            arena,
+            log,
+            record_buffer: vec![0; MAX_RECORD_BYTES].into(),
+            states_read: 0,
+            deferred: VecDeque::from([(audit::Item::CloseRecovered, 0, now_ns())]),
+            outboxes: HashMap::new(),
+            connections_made: 0,
+            report: GatewayReport::default(),
+            unreadable_messages: 0,
+        };
+        hub.tick();
+        Rc::new(RefCell::new(hub))
+    }
+
+    pub fn add_connection(&mut self) -> (ConnectionId, Rc<Outbox>) {
+        self.connections_made += 1;
+        let id = ConnectionId(self.connections_made);
+        (id, self.outboxes.entry(id).or_default().clone())
+    }
+
+    pub fn remove_connection(&mut self, id: ConnectionId) {
+        self.outboxes.remove(&id);
+        self.with_world(|world, now_ns| world.handle_disconnect(now_ns, id));
+    }
+
+    /// Gives the world one input, after everything that the robots have reported so far.
+    pub fn with_world<T>(&mut self, act: impl FnOnce(&mut World, u64) -> T) -> T {
+        let facts = self.read_journal();
+        self.read_states();
+        let now_ns = now_ns();
+        facts.iter().for_each(|fact| self.world.handle_fact(now_ns, fact));
+        let outcome = act(&mut self.world, now_ns);
+        let wake_ns = self.world.send_frames(now_ns);
+        if self.arena.wake_at_ns.load() != wake_ns {
+            self.arena.wake_at_ns.store(wake_ns);
+        }
+        self.carry_out(now_ns);
+        outcome
+    }
+
+    /// For inputs that do not depend on the robots' state.
+    pub fn with_world_as_is<T>(&mut self, act: impl FnOnce(&mut World, u64) -> T) -> T {
+        let now_ns = now_ns();
+        let outcome = act(&mut self.world, now_ns);
+        self.carry_out(now_ns);
+        outcome
+    }
+
+    pub fn tick(&mut self) {
+        self.arena.heartbeat.increment();
+        let unix_ns =
+            SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i128;
+        let health = self.log.health();
+        self.with_world(|world, now_ns| world.handle_timers(now_ns, unix_ns, health));
+        let is_due = |(_, states, since_ns): &mut (_, u64, u64)| {
+            self.states_read >= *states + STATES_BEFORE_CLOSE
+                || now_ns() >= *since_ns + CLOSE_WAIT_MAX_NS
+        };
+        while let Some((item, ..)) = self.deferred.pop_front_if(is_due) {
+            self.log.push(item);
+        }
+        self.log.release_journal(&self.arena, &self.journal);
+        let counters = self.world.counters();
+        self.arena.report.write_record(&GatewayReport {
+            sessions: self.world.session_count() as u64,
+            malformed_messages: counters.malformed_messages + self.unreadable_messages,
+            dropped_frames: counters.dropped_frames + self.report.dropped_frames,
+            ..self.log.report(self.report)
+        });
+    }
+
+    /// Whether the audit log is so far behind that no more messages may be read.
+    pub fn is_backed_up(&self) -> bool {
+        self.log.is_overfull()
+    }
+
+    pub fn finish_audit(&mut self) {
+        self.read_journal();
+        self.deferred.drain(..).for_each(|(item, ..)| self.log.push(item));
+        self.log.push(audit::Item::Finish);
+    }
+
+    /// Audits the frames, and returns the facts.
+    fn read_journal(&mut self) -> Vec<Fact> {
+        let mut facts = Vec::new();
+        while let Ok(Some((tag, record))) =
+            self.journal.pop(&self.arena.journal, &mut self.record_buffer)
+        {
+            if tag == TAG_FACT {
+                facts.extend(records::split::<Fact>(record).map(|(fact, _)| fact));
+            } else if let (TAG_FRAME, Some((note, bytes))) =
+                (tag, records::split::<FrameNote>(record))
+            {
+                let (session, binding) = (SessionId(note.session), Binding::Shm);
+                let direction =
+                    if note.from_agent == 0 { Direction::World } else { Direction::Agent };
+                let body = match frame::decode(bytes) {
+                    Ok((header, payload)) => {
+                        self.world.handle_shm_frame(session, note.session_ns, direction, &header);
+                        Body::Frame {
+                            binding,
+                            header,
+                            payload: payload.into(),
+                            verdict: note.verdict,
+                        }
+                    }
+                    Err(_) => Body::Garbage { binding, bytes: bytes.into() },
+                };
+                self.report.dropped_frames += u64::from(note.verdict.is_refusal());
+                self.log.push(audit::Item::Event(Event {
+                    session,
+                    ts_mono_ns: note.session_ns,
+                    direction,
+                    body,
+                }));
+            }
+        }
+        facts
+    }
+
+    fn read_states(&mut self) {
+        for (robot, (seen, lane)) in self.states_seen.iter_mut().zip(&self.arena.lanes).enumerate()
+        {
+            if let Ok(state) = lane.state.read_record(seen) {
+                self.world.handle_state(now_ns(), robot, &state);
+                self.states_read += u64::from(robot == 0);
+            }
+        }
+    }
+
+    fn carry_out(&mut self, began_ns: u64) {
+        while let Some(output) = self.world.poll_output() {
+            match output {
+                Output::Text(id, text) => self.push(id, Item::Text(text)),
+                Output::Frame(id, frame) => self.push(id, Item::Frame(frame)),
+                Output::Close(id, code, reason) => self.push(id, Item::Close(code, reason)),
+                Output::Order(robot, order) => self.order(robot, order),
+                Output::Admitted(session) => {
+                    self.world.handle_admission_time(session, now_ns() - began_ns)
+                }
+                Output::EStop => self.arena.estops.increment(),
+                Output::Grant(place, grant) => self.arena.grants[place].write_record(&grant),
+                Output::Audit(event @ Event { body: Body::Close(_), .. }) => {
+                    self.deferred.push_back((
+                        audit::Item::Event(event),
+                        self.states_read,
+                        began_ns,
+                    ));
+                }
+                Output::Audit(event) => self.log.push(audit::Item::Event(event)),
+            }
+        }
+    }
+
+    fn push(&self, id: ConnectionId, item: Item) {
+        if let Some(outbox) = self.outboxes.get(&id) {
+            outbox.push(item);
+        }
+    }
+
+    fn order(&mut self, robot: usize, order: Order) {
+        let lane = &self.arena.lanes[robot];
+        match order {
+            Order::Holder(session) => lane.holder.store(session),
+            Order::HolderHeard { now_ns } => lane.holder_heard_ns.store(now_ns),
+            Order::StopWord(value) => lane.stops.store(value),
+            Order::Setpoint(frame) => lane.setpoint.write(&frame),
+            Order::Request(request, knots) => {
+                // The ring fills only if the real-time thread is frozen. The action then times out.
+                let pushed = self.requests.push(
+                    &self.arena.requests,
+                    TAG_REQUEST,
+                    bytemuck::bytes_of(&request),
+                    &knots,
+                );
+                if pushed.is_err() {
+                    tracing::error!("the real-time thread is taking no requests");
+                }
+            }
+        }
+    }
+}

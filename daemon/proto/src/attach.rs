@@ -1,0 +1,34 @@
+//! The handshake of the `shm` binding. `docs/shm-binding.md` is its public definition.
+
+use serde::{Deserialize, Serialize};
+
+pub const VERSION: u32 = 1;
+/// The limit on an agent's handshake message.
+pub const MAX_MESSAGE_BYTES: usize = 4096;
+
+#[derive(Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum FromAgent {
+    Attach {
+        version: u32,
+        session_token: String,
+    },
+    /// The agent has mapped the command region, so the daemon may seal it.
+    Mapped,
+}
+
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "type", rename_all = "snake_case")]
+pub enum FromDaemon {
+    /// Comes with two descriptors: the observation region, then the command region.
+    Regions {
+        /// The daemon's `CLOCK_MONOTONIC` at the session clock's zero.
+        clock_origin_ns: u64,
+        /// The core that a client should keep off.
+        realtime_cpu: Option<usize>,
+    },
+    Ready,
+    Refused {
+        reason: String,
+    },
+}

@@ -1,0 +1,175 @@
+//! The packed twins of `proprio` and `servo_arm`, as `docs/shm-binding.md` defines them.
+//! Nothing here allocates.
+
+use crate::frame::{Reader, Writer};
+use awpd_shm_layout::MAX_JOINTS;
+use awpd_shm_layout::records::{Finding, Phase, RobotState, Verdict};
+use bytemuck::checked::try_cast;
+
+pub const PROPRIO_MODALITY: &str = "x-awpd.proprio";
+pub const SERVO_MODALITY: &str = "x-awpd.servo";
+pub const MAX_PROPRIO_BYTES: usize = 104 + 3 * 8 * MAX_JOINTS;
+pub const MAX_SETPOINT_BYTES: usize = 16 + 8 * MAX_JOINTS;
+/// No robot has a position or speed this large, and squaring it cannot overflow.
+pub const MAX_MAGNITUDE: f64 = 1e6;
+
+const FLAG_ESTOP: u8 = 0x01;
+
+/// One observation of an arm. The joint arrays hold `joints` values, root to tip.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Proprio {
+    pub cycle: u64,
+    pub joints: usize,
+    pub phase: Phase,
+    pub estop: bool,
+    /// What became of the setpoint numbered `judged_seq`.
+    pub verdict: Verdict,
+    pub judged_seq: u64,
+    pub p_m: [f64; 3],
+    pub q_xyzw: [f64; 4],
+    pub v_mps: [f64; 3],
+    pub q: [f64; MAX_JOINTS],
+    pub dq: [f64; MAX_JOINTS],
+    pub commanded_q: [f64; MAX_JOINTS],
+}
+
+/// Packs the first `joints` joints of `state`.
+pub fn encode_proprio<'b>(
+    state: &RobotState,
+    joints: usize,
+    buffer: &'b mut [u8; MAX_PROPRIO_BYTES],
+) -> &'b [u8] {
+    let joints = joints.min(MAX_JOINTS);
+    let flags = if state.estop != 0 { FLAG_ESTOP } else { 0 };
+    let mut out = Writer::new(buffer);
+    out.put(&state.cycle.to_le_bytes());
+    out.put(&[joints as u8, state.phase as u8, state.stream.verdict as u8, flags, 0, 0, 0, 0]);
+    out.put(&state.stream.judged_seq.to_le_bytes());
+    for values in [&state.tip_p_m[..], &state.tip_q_xyzw, &state.tip_v_mps] {
+        put_floats(&mut out, values);
+    }
+    for values in [&state.q, &state.dq, &state.commanded_q] {
+        put_floats(&mut out, &values[..joints]);
+    }
+    out.finish().unwrap_or_default()
+}
+
+impl Proprio {
+    /// Bytes after the known fields are left for later versions, and ignored.
+    #[inline]
+    pub fn decode(payload: &[u8]) -> Option<Self> {
+        let mut input = Reader(payload);
+        let cycle = u64::from_le_bytes(input.array()?);
+        let [joints, phase, verdict, flags, ..] = input.array::<8>()?;
+        let mut proprio = Self {
+            cycle,
+            joints: joints.into(),
+            phase: try_cast(u32::from(phase)).ok()?,
+            estop: flags & FLAG_ESTOP != 0,
+            verdict: try_cast(u32::from(verdict)).ok()?,
+            judged_seq: u64::from_le_bytes(input.array()?),
+            ..Self::default()
+        };
+        for values in [&mut proprio.p_m[..], &mut proprio.q_xyzw, &mut proprio.v_mps] {
+            take_floats(&mut input, values)?;
+        }
+        for values in [&mut proprio.q, &mut proprio.dq, &mut proprio.commanded_q] {
+            take_floats(&mut input, values.get_mut(..joints.into())?)?;
+        }
+        Some(proprio)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum SetpointKind {
+    /// One position per joint.
+    Position = 1,
+    /// One velocity per joint.
+    Velocity = 2,
+    /// The tip's linear and then angular velocity, in the base frame.
+    Twist = 3,
+    /// The tip's position and then its quaternion (x, y, z, w), in the base frame.
+    Pose = 4,
+}
+
+/// A setpoint whose values are finite and as many as its kind needs.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Setpoint {
+    pub kind: SetpointKind,
+    /// `cycle` of the observation that this setpoint answers; 0 if none.
+    pub basis_cycle: u64,
+    count: usize,
+    values: [f64; MAX_JOINTS],
+}
+
+/// Why a setpoint was refused.
+pub type Refusal = (Verdict, Finding);
+
+const MALFORMED: Refusal = (Verdict::Malformed, Finding { index: 0, seen: 0.0, limit: 0.0 });
+
+impl Setpoint {
+    /// Checks `values` for a robot with `joints` joints.
+    #[inline]
+    pub fn new(kind: SetpointKind, values: &[f64], joints: usize) -> Result<Self, Refusal> {
+        let count = match kind {
+            SetpointKind::Position | SetpointKind::Velocity => joints.min(MAX_JOINTS),
+            SetpointKind::Twist => 6,
+            SetpointKind::Pose => 7,
+        };
+        if values.len() != count {
+            return Err((Verdict::WrongLength, Finding::new(0, values.len() as f64, count as f64)));
+        }
+        let sane = |value: &f64| value.abs() <= MAX_MAGNITUDE; // False for NaN.
+        if let Some(index) = values.iter().position(|value| !sane(value)) {
+            return Err((Verdict::NotFinite, Finding::new(index, values[index], MAX_MAGNITUDE)));
+        }
+        let mut setpoint = Self { kind, basis_cycle: 0, count, values: [0.0; MAX_JOINTS] };
+        setpoint.values[..count].copy_from_slice(values);
+        Ok(setpoint)
+    }
+
+    /// The values, padded with zeros.
+    pub fn values(&self) -> &[f64; MAX_JOINTS] {
+        &self.values
+    }
+
+    #[inline]
+    pub fn encode<'b>(&self, buffer: &'b mut [u8; MAX_SETPOINT_BYTES]) -> &'b [u8] {
+        let mut out = Writer::new(buffer);
+        out.put(&self.basis_cycle.to_le_bytes());
+        out.put(&[self.kind as u8, self.count as u8, 0, 0, 0, 0, 0, 0]);
+        put_floats(&mut out, &self.values[..self.count]);
+        out.finish().unwrap_or_default()
+    }
+
+    #[inline]
+    pub fn decode(payload: &[u8], joints: usize) -> Result<Self, Refusal> {
+        let mut input = Reader(payload);
+        let basis_cycle = u64::from_le_bytes(input.array().ok_or(MALFORMED)?);
+        // Reserved bytes must be zero: a command that is only half understood must not run.
+        let Some([kind, count, 0, 0, 0, 0, 0, 0]) = input.array() else { return Err(MALFORMED) };
+        let kind = match kind {
+            1 => SetpointKind::Position,
+            2 => SetpointKind::Velocity,
+            3 => SetpointKind::Twist,
+            4 => SetpointKind::Pose,
+            _ => return Err(MALFORMED),
+        };
+        let mut values = [0.0; MAX_JOINTS];
+        let values = values.get_mut(..count.into()).ok_or(MALFORMED)?;
+        take_floats(&mut input, values).filter(|()| input.0.is_empty()).ok_or(MALFORMED)?;
+        Ok(Self { basis_cycle, ..Self::new(kind, values, joints)? })
+    }
+}
+
+#[inline]
+fn put_floats(out: &mut Writer, values: &[f64]) {
+    values.iter().for_each(|value| out.put(&value.to_le_bytes()));
+}
+
+#[inline]
+fn take_floats(input: &mut Reader, values: &mut [f64]) -> Option<()> {
+    let (chunks, _) = input.slice(values.len() * 8)?.as_chunks();
+    values.iter_mut().zip(chunks).for_each(|(value, bytes)| *value = f64::from_le_bytes(*bytes));
+    Some(())
+}

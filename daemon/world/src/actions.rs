@@ -1,0 +1,460 @@
+//! The actions of one robot, from waiting to their end.
+//!
+//! An action is `executing` from the moment it is handed to the real-time thread. Should that
+//! thread stop the robot first, the stop's fact ends the action, so no state lies in between.
+
+use crate::control::{Call, parse};
+use crate::output::{Order, SessionId};
+use crate::params::Intent;
+use crate::{NS_PER_MS, World};
+use awpd_control::plan::Plan;
+use awpd_control::{Joints, explain};
+use awpd_proto::lifecycle::{Reason, State};
+use awpd_proto::messages::{ActionRef, StatusNotes, StreamStatus};
+use awpd_proto::packed::Refusal;
+use awpd_proto::rpc::{Code, Error};
+use awpd_shm_layout::records::{Request, RequestKind, RobotState, StreamTally};
+use serde_json::{Value, json};
+use std::collections::VecDeque;
+
+const PROGRESS_INTERVAL_NS: u64 = 200 * NS_PER_MS;
+/// A stream with nothing new to report is still heard of this often.
+const STREAM_STATUS_INTERVAL_NS: u64 = 800 * NS_PER_MS;
+
+/// An admitted action that has not ended. Its times are on the world's clock.
+pub struct Job {
+    pub id: String,
+    pub intent: Intent,
+    pub plan: Option<Plan>,
+    pub queued: bool,
+    pub deadline_ns: Option<u64>,
+    pub basis_ns: Option<u64>,
+    pub valid_until_ns: Option<u64>,
+}
+
+impl Job {
+    pub fn is_clamped(&self) -> bool {
+        self.plan.as_ref().is_some_and(|plan| plan.clamped)
+    }
+}
+
+/// How an action will end once the robot rests.
+pub struct Ending {
+    /// `None` for a `stop`, which completes.
+    reason: Option<Reason>,
+    detail: Option<String>,
+    since_ns: u64,
+}
+
+impl Ending {
+    /// Where causes overlap, AWP names the strongest.
+    fn strength(reason: Option<Reason>) -> u8 {
+        match reason {
+            None => 0,
+            Some(Reason::CancelledByAgent) => 2,
+            Some(Reason::SessionClosed) => 3,
+            Some(Reason::WorldReset) => 4,
+            Some(_) => 1,
+        }
+    }
+
+    fn is_abort(&self) -> bool {
+        Self::strength(self.reason) >= 2
+    }
+}
+
+pub struct Running {
+    pub job: Job,
+    /// Names the action to the real-time thread.
+    pub number: u64,
+    pub ending: Option<Ending>,
+    /// Setpoints refused before they reached the real-time thread, and the last of them.
+    refused: u64,
+    last_refusal: Option<Refusal>,
+    /// The real-time thread's count of refusals at `last_refusal`.
+    refused_at: u64,
+    reported_ns: u64,
+    reported_refusals: u64,
+}
+
+#[derive(Default)]
+pub struct Robot {
+    pub holder: Option<SessionId>,
+    pub state: RobotState,
+    pub epoch: u64,
+    pub estop: bool,
+    pub stops_asked: u64,
+    pub stops_seen: u64,
+    /// When the stop that is under way began.
+    pub stopping_since_ns: Option<u64>,
+    /// When the rate limit has fully recovered.
+    pub allowance_ns: u64,
+    pub running: Option<Running>,
+    pub waiting: VecDeque<Job>,
+}
+
+impl Robot {
+    pub fn new(stops: u64) -> Self {
+        Self { stops_asked: stops, stops_seen: stops, ..Self::default() }
+    }
+
+    pub fn bind(&mut self, holder: Option<SessionId>) {
+        (self.holder, self.allowance_ns) = (holder, 0);
+    }
+
+    pub fn has_obeyed_stops(&self) -> bool {
+        self.stops_seen == self.stops_asked
+    }
+
+    pub fn is_busy(&self) -> bool {
+        self.running.is_some() || !self.waiting.is_empty()
+    }
+
+    pub fn is_quiet(&self) -> bool {
+        !self.is_busy() && self.stopping_since_ns.is_none()
+    }
+
+    /// Where the robot is expected to be once everything admitted has run.
+    pub fn last_goal(&self) -> Joints {
+        let jobs = self.running.iter().map(|running| &running.job).chain(&self.waiting);
+        jobs.rev()
+            .find_map(|job| job.plan.as_ref().map(Plan::end))
+            .copied()
+            .unwrap_or(self.state.rest_q.into())
+    }
+
+    /// What the real-time thread has counted for the running action.
+    fn tally(&self) -> (f64, StreamTally) {
+        let current =
+            self.running.as_ref().is_some_and(|running| running.number == self.state.action);
+        if current {
+            (self.state.progress.clamp(0.0, 1.0), self.state.stream)
+        } else {
+            Default::default()
+        }
+    }
+}
+
+impl World {
+    pub(crate) fn ask_stop(&mut self, index: usize) {
+        let robot = &mut self.robots[index];
+        robot.stops_asked = robot.stops_asked.wrapping_add(1);
+        robot.stopping_since_ns.get_or_insert(self.now_ns);
+        self.out.order(index, Order::StopWord(robot.stops_asked));
+    }
+
+    fn announce(&mut self, robot: usize, action_id: &str, state: State, notes: StatusNotes) {
+        if let Some(session) = self.robots[robot].holder.and_then(|id| self.sessions.get_mut(&id)) {
+            session.announce_status(&mut self.out, self.now_ns, action_id, state, notes);
+        }
+    }
+
+    /// Starts the first waiting action, if its turn has come.
+    pub(crate) fn dispatch(&mut self, index: usize) {
+        loop {
+            let robot = &mut self.robots[index];
+            // Until the last stop is answered, the epoch to stamp a request with is not known.
+            let free = robot.has_obeyed_stops() && self.reset.is_none();
+            let Some(mut job) = robot.waiting.pop_front_if(|job| {
+                free && robot
+                    .running
+                    .as_ref()
+                    .is_none_or(|running| running.ending.is_none() && !job.queued)
+            }) else {
+                return;
+            };
+            if job.queued {
+                if let Err((reason, detail)) = self.recheck(index, &mut job) {
+                    self.announce(index, &job.id, State::Rejected, because(reason, Some(detail)));
+                    continue;
+                }
+                self.announce(index, &job.id, State::Accepted, StatusNotes::default());
+            }
+            self.finish(index, State::Preempted, None, None);
+            self.start(index, job);
+        }
+    }
+
+    fn recheck(&self, robot: usize, job: &mut Job) -> Result<(), (Reason, String)> {
+        self.check_fresh(job).map_err(|why| (Reason::StaleIntent, why))?;
+        let from = self.robots[robot].state.rest_q.into();
+        job.plan = self.plan(robot, &from, &job.intent).map_err(|why| (Reason::Envelope, why.0))?;
+        Ok(())
+    }
+
+    fn start(&mut self, index: usize, job: Job) {
+        let detail = json!({"embodiment": self.catalog.embodiment(index).id});
+        for session in self.sessions.values_mut() {
+            if session.safe_states.remove(&index) {
+                session.announce_event(&mut self.out, self.now_ns, "safe_state_exited", &detail);
+            }
+        }
+        let (id, stops, number) =
+            (job.id.clone(), matches!(job.intent, Intent::Stop), self.number());
+        self.robots[index].running = Some(Running {
+            job,
+            number,
+            ending: None,
+            refused: 0,
+            last_refusal: None,
+            refused_at: 0,
+            reported_ns: self.now_ns,
+            reported_refusals: 0,
+        });
+        // The request goes first, so that it is there before any setpoint that the status prompts.
+        if stops {
+            self.end_at_rest(index, None, None);
+            self.ask_stop(index);
+        } else {
+            self.send_request(index);
+        }
+        self.announce(index, &id, State::Executing, self.running_notes(index));
+    }
+
+    pub(crate) fn send_request(&mut self, index: usize) {
+        let robot = &self.robots[index];
+        let (Some(Running { job, number, .. }), Some(session)) =
+            (&robot.running, robot.holder.and_then(|id| self.sessions.get(&id)))
+        else {
+            return;
+        };
+        let request = Request {
+            kind: match job.intent {
+                Intent::Servo { sync: true } => RequestKind::ServoSync,
+                Intent::Servo { sync: false } => RequestKind::Servo,
+                _ => RequestKind::Path,
+            },
+            robot: index as u32,
+            epoch: robot.epoch,
+            action: *number,
+            clock_origin_ns: session.origin_ns,
+            progress_limits: job.plan.as_ref().map_or([0.0; 3], |plan| plan.progress_limits),
+        };
+        let knots = job.plan.as_ref().map(|plan| plan.knot_bytes(self.catalog.model(index)));
+        self.out.order(index, Order::Request(request, knots.unwrap_or_default()));
+    }
+
+    /// The running action's progress, or the counts of its stream and why a setpoint was refused.
+    fn running_notes(&self, index: usize) -> StatusNotes {
+        let robot = &self.robots[index];
+        let (Some(running), (progress, tally)) = (&robot.running, robot.tally()) else {
+            return StatusNotes::default();
+        };
+        let mut notes = StatusNotes { clamped: running.job.is_clamped(), ..StatusNotes::default() };
+        match running.job.intent {
+            Intent::Move { .. } => notes.progress = Some(progress),
+            Intent::Stop => {}
+            Intent::Servo { .. } => {
+                notes.stream = Some(StreamStatus {
+                    frames_applied: tally.applied,
+                    last_seq: tally.applied_seq,
+                    clamped_count: tally.clamped,
+                    refused_count: tally.refused + running.refused,
+                });
+                let judged = tally
+                    .last_refusal
+                    .is_refusal()
+                    .then_some((tally.last_refusal, tally.refusal_finding));
+                let own = running.last_refusal.filter(|_| running.refused_at >= tally.refused);
+                notes.detail = own.or(judged).map(|(verdict, finding)| {
+                    let why = explain::refusal(self.catalog.model(index), verdict, &finding);
+                    format!("last refused setpoint: {why}")
+                });
+            }
+        }
+        notes
+    }
+
+    /// Counts a setpoint that the world itself refused.
+    pub(crate) fn refuse_setpoint(&mut self, index: usize, refusal: Refusal) {
+        let judged = self.robots[index].tally().1.refused;
+        if let Some(running) = &mut self.robots[index].running {
+            (running.last_refusal, running.refused_at) = (Some(refusal), judged);
+            running.refused += 1;
+        }
+    }
+
+    /// Ends the running action now, if there is one.
+    pub(crate) fn finish(
+        &mut self,
+        index: usize,
+        state: State,
+        reason: Option<Reason>,
+        detail: Option<String>,
+    ) {
+        let mut notes = StatusNotes { reason, ..self.running_notes(index) };
+        let Some(running) = self.robots[index].running.take() else { return };
+        notes.detail = [detail, notes.detail]
+            .into_iter()
+            .flatten()
+            .reduce(|why, refusal| format!("{why}; {refusal}"));
+        match state {
+            State::Completed => notes.progress = notes.progress.and(Some(1.0)),
+            State::Cancelled => notes.aborted_at_progress = Some(notes.progress.unwrap_or(0.0)),
+            _ => {}
+        }
+        self.announce(index, &running.job.id, state, notes);
+    }
+
+    /// Sets how the running action ends, unless a stronger cause has. Returns the `cancelling`
+    /// status to report, if the action has just entered that state.
+    pub(crate) fn end_at_rest(
+        &mut self,
+        index: usize,
+        reason: Option<Reason>,
+        detail: Option<String>,
+    ) -> Option<(String, StatusNotes)> {
+        let notes = StatusNotes { reason, ..self.running_notes(index) };
+        let Running { job, ending, .. } = self.robots[index].running.as_mut()?;
+        if ending
+            .as_ref()
+            .is_some_and(|ending| Ending::strength(ending.reason) >= Ending::strength(reason))
+        {
+            return None;
+        }
+        let was_cancelling = ending.as_ref().is_some_and(Ending::is_abort);
+        let since_ns = ending.as_ref().map_or(self.now_ns, |ending| ending.since_ns);
+        let is_cancelling = ending.insert(Ending { reason, detail, since_ns }).is_abort();
+        (is_cancelling && !was_cancelling).then(|| (job.id.clone(), notes))
+    }
+
+    /// The robot rests, or has taken too long to: ends the action that was waiting for that.
+    pub(crate) fn finish_ending(&mut self, index: usize, rested: bool) {
+        let Some(ending) =
+            self.robots[index].running.as_mut().and_then(|running| running.ending.take())
+        else {
+            return;
+        };
+        let (state, reason) = match (rested, ending.is_abort(), ending.reason) {
+            (true, true, reason) => (State::Cancelled, reason),
+            (true, false, None) => (State::Completed, None),
+            (false, true, _) => (State::Failed, Some(Reason::AbortFailed)),
+            (_, false, reason) => (State::Failed, reason.or(Some(Reason::WorldError))),
+        };
+        let late = (!rested).then(|| "the robot did not report rest within max_abort_ms".into());
+        self.finish(index, state, reason, late.or(ending.detail));
+    }
+
+    pub(crate) fn cancel_waiting(&mut self, robot: usize, reason: Reason) {
+        while let Some(job) = self.robots[robot].waiting.pop_front() {
+            self.announce(robot, &job.id, State::Cancelled, because(reason, None));
+        }
+    }
+
+    /// Cancels everything; the running action goes through `cancelling`. The caller has the robot stopped.
+    pub(crate) fn cancel_all(&mut self, robot: usize, reason: Reason) {
+        self.cancel_waiting(robot, reason);
+        if let Some((id, notes)) = self.end_at_rest(robot, Some(reason), None) {
+            self.announce(robot, &id, State::Cancelling, notes);
+        }
+    }
+
+    pub(crate) fn abort_all(&mut self, robot: usize, reason: Reason) {
+        self.ask_stop(robot);
+        self.cancel_all(robot, reason);
+    }
+
+    /// Fails the running action at once, and cancels those that wait: none may start after a fault.
+    pub(crate) fn fail_all(&mut self, robot: usize, reason: Reason, detail: String) {
+        let running = self.robots[robot].running.as_ref();
+        let cancelling =
+            running.and_then(|running| running.ending.as_ref()).is_some_and(Ending::is_abort);
+        let failure =
+            if cancelling && reason == Reason::Envelope { Reason::AbortFailed } else { reason };
+        self.finish(robot, State::Failed, Some(failure), Some(detail));
+        self.cancel_waiting(
+            robot,
+            if reason == Reason::EStop { Reason::EStop } else { Reason::SafeState },
+        );
+    }
+
+    pub(crate) fn cancel(
+        &mut self,
+        call: &Call,
+        id: SessionId,
+        params: &Value,
+    ) -> Result<(), Error> {
+        let ActionRef { action_id } = parse(params)?;
+        let mut change = None;
+        for index in self.sessions[&id].robots.clone() {
+            let robot = &mut self.robots[index];
+            if let Some(position) = robot.waiting.iter().position(|job| job.id == action_id) {
+                robot.waiting.remove(position);
+                change = Some((State::Cancelled, because(Reason::CancelledByAgent, None)));
+            } else if robot.running.as_ref().is_some_and(|running| running.job.id == action_id)
+                && let Some((_, notes)) =
+                    self.end_at_rest(index, Some(Reason::CancelledByAgent), None)
+            {
+                self.ask_stop(index);
+                change = Some((State::Cancelling, notes));
+            }
+        }
+        if let (Some((state, notes)), Some(session)) = (change, self.sessions.get_mut(&id)) {
+            session.record_status(self.now_ns, &action_id, state, notes);
+        }
+        self.pull_status(call, id, params)
+    }
+
+    pub(crate) fn pull_status(
+        &mut self,
+        call: &Call,
+        id: SessionId,
+        params: &Value,
+    ) -> Result<(), Error> {
+        let ActionRef { action_id } = parse(params)?;
+        let action = self.sessions[&id].actions.get(&action_id);
+        let action = action.ok_or_else(|| {
+            Code::ActionUnknown.because("this session has no action with that id")
+        })?;
+        self.reply(call, &action.status.clone());
+        Ok(())
+    }
+
+    pub(crate) fn run_action_timers(&mut self, index: usize) {
+        let now_ns = self.now_ns;
+        let passed = |time_ns: Option<u64>| time_ns.is_some_and(|time_ns| now_ns > time_ns);
+        let expired = |job: &Job| passed(job.deadline_ns) || passed(job.valid_until_ns);
+        while let Some(job) = self.robots[index]
+            .waiting
+            .iter()
+            .position(expired)
+            .and_then(|at| self.robots[index].waiting.remove(at))
+        {
+            let reason = if passed(job.deadline_ns) {
+                Reason::DeadlineExceeded
+            } else {
+                Reason::StaleIntent
+            };
+            self.announce(index, &job.id, State::Rejected, because(reason, None));
+        }
+        let abort_ns = self.catalog.max_abort_ms(index) * NS_PER_MS;
+        let robot = &mut self.robots[index];
+        robot.stopping_since_ns.take_if(|since_ns| now_ns - *since_ns > abort_ns);
+        let refusals = robot.tally().1.refused;
+        let Some(running) = &mut robot.running else { return };
+        if let Some(ending) = &running.ending {
+            if now_ns - ending.since_ns > abort_ns {
+                self.finish_ending(index, false);
+                self.cancel_waiting(index, Reason::SafeState);
+            }
+        } else if passed(running.job.deadline_ns) {
+            let detail = "it ran past deadline_ms or max_duration_ms".into();
+            self.end_at_rest(index, Some(Reason::DeadlineExceeded), Some(detail));
+            self.ask_stop(index);
+        } else {
+            let refusals = refusals + running.refused;
+            let has_news = running.job.plan.is_some() || refusals != running.reported_refusals;
+            if now_ns - running.reported_ns
+                >= if has_news { PROGRESS_INTERVAL_NS } else { STREAM_STATUS_INTERVAL_NS }
+            {
+                (running.reported_ns, running.reported_refusals) = (now_ns, refusals);
+                let id = running.job.id.clone();
+                self.announce(index, &id, State::Executing, self.running_notes(index));
+            }
+        }
+    }
+}
+
+fn because(reason: Reason, detail: Option<String>) -> StatusNotes {
+    StatusNotes { reason: Some(reason), detail, ..StatusNotes::default() }
+}

@@ -1,0 +1,247 @@
+//! `action.submit`: every check that comes before an action exists.
+
+use crate::actions::Job;
+use crate::catalog::{ActionKind, MAX_BASIS_AGE_MS, MAX_QUEUE, Profile};
+use crate::control::{Call, parse};
+use crate::output::SessionId;
+use crate::params::{self, Intent};
+use crate::session::{Action, Session};
+use crate::{AuditHealth, NS_PER_MS, World};
+use awpd_control::plan::{Plan, Unfollowable, plan};
+use awpd_control::stream::CLOCK_TOLERANCE_NS;
+use awpd_control::{Joints, explain};
+use awpd_proto::lifecycle::{Reason, State};
+use awpd_proto::messages::{Preempt, Status, StatusNotes, Submit};
+use awpd_proto::rpc::{Code, Error};
+use awpd_shm_layout::records::{Finding, Phase, StopCause};
+use serde_json::Value;
+use sha2::{Digest, Sha256};
+
+/// A robot whose newest sample is older than this is not there to be moved.
+const STATE_AGE_MAX_NS: u64 = 1000 * NS_PER_MS;
+
+impl World {
+    pub(crate) fn submit(
+        &mut self,
+        call: &Call,
+        id: SessionId,
+        params: &Value,
+    ) -> Result<(), Error> {
+        let submit: Submit = parse(params)?;
+        if !(1..=128).contains(&submit.action_id.chars().count()) {
+            return Err(Code::Malformed.because("action_id must have 1 to 128 characters"));
+        }
+        let (session, digest) = (&self.sessions[&id], content_digest(params));
+        if let Some(known) = session.actions.get(&submit.action_id) {
+            if known.digest != digest {
+                return Err(Code::ActionIdConflict
+                    .because("this action_id has other content; use a new id"));
+            }
+            let status =
+                Status { received_ts_mono_ns: Some(known.received_ns), ..known.status.clone() };
+            self.reply(call, &status);
+            return Ok(());
+        }
+        let (robot, kind) = self.granted_type(session, &submit)?;
+        self.check_robot(robot, kind)?;
+        let intent = params::intent(self.catalog.embodiment(robot), kind, &params["params"])?;
+        let policy = submit.preempt.unwrap_or(kind.policies()[0]);
+        if !kind.policies().contains(&policy) {
+            return Err(Code::ParamsInvalid
+                .because(format_args!("preempt must be one of {:?}", kind.policies())));
+        }
+        let queued = policy == Preempt::Queue && self.robots[robot].is_busy();
+        let from = if queued {
+            self.robots[robot].last_goal()
+        } else {
+            self.robots[robot].state.rest_q.into()
+        };
+        let plan =
+            self.plan(robot, &from, &intent).map_err(|why| Code::EnvelopeExceeded.because(why))?;
+        let duration_ms = kind.is_extended().then_some(self.catalog.settings.max_duration_ms);
+        let limit_ms = submit.deadline_ms.map(u64::from).into_iter().chain(duration_ms).min();
+        let to_mono = |session_ns: u64| session.origin_ns + session_ns;
+        let job = Job {
+            id: submit.action_id,
+            intent,
+            plan,
+            queued,
+            deadline_ns: limit_ms
+                .map(|ms| self.now_ns.saturating_add(ms.saturating_mul(NS_PER_MS))),
+            basis_ns: submit.basis_ts_mono_ns.map(to_mono),
+            valid_until_ns: submit.valid_until_ns.map(to_mono),
+        };
+        self.check_fresh(&job).map_err(|why| Code::StaleIntent.because(why))?;
+        self.check_room(robot, policy)?;
+        if policy == Preempt::Replace {
+            self.cancel_waiting(robot, Reason::Superseded);
+        }
+        self.admit(call, id, robot, job, digest);
+        Ok(())
+    }
+
+    fn granted_type(
+        &self,
+        session: &Session,
+        submit: &Submit,
+    ) -> Result<(usize, ActionKind), Error> {
+        if session.robots.len() > 1 && submit.embodiment_id.is_none() {
+            return Err(Code::InvalidParams
+                .because("this session binds several embodiments; give embodiment_id"));
+        }
+        let mut granted =
+            session.action_types.iter().map(|index| &self.catalog.action_types[*index]);
+        let found = granted.find(|kind| {
+            let embodiment = &self.catalog.embodiment(kind.robot).id;
+            kind.name == submit.kind
+                && submit.embodiment_id.as_ref().is_none_or(|id| id == embodiment)
+        });
+        found.map(|found| (found.robot, found.kind)).ok_or_else(|| {
+            Code::Forbidden.because(format_args!(
+                "{:?} is not granted to this session on that embodiment; see granted.action_types",
+                submit.kind
+            ))
+        })
+    }
+
+    /// Whether the robot can take any action of this kind now.
+    fn check_robot(&self, index: usize, kind: ActionKind) -> Result<(), Error> {
+        let robot = &self.robots[index];
+        let because = |cause| explain::stop(self.catalog.model(index), cause, &Finding::default());
+        if robot.estop {
+            return Err(Code::EStopActive.because(because(StopCause::EStop)));
+        }
+        // Half an interval of slack lets a client at exactly the limit jitter, and allows no burst.
+        let wait_ns =
+            robot.allowance_ns.saturating_sub(self.now_ns + self.action_interval_ns(index) / 2);
+        if wait_ns > 0 {
+            let rate_hz = self.catalog.embodiment(index).max_action_rate_hz;
+            let error = Code::EnvelopeExceeded
+                .because(format_args!("over {rate_hz} actions a second; wait and retry"));
+            return Err(Error { retry_after_ms: Some(wait_ns.div_ceil(NS_PER_MS)), ..error });
+        }
+        let offline = robot.state.phase == Phase::Offline
+            || self.now_ns.saturating_sub(robot.state.sampled_ns) > STATE_AGE_MAX_NS;
+        match self.audit_health {
+            _ if kind == ActionKind::Stop => Ok(()),
+            _ if self.reset.is_some() => Err(Code::Busy.because("the world is being reset")),
+            _ if offline => Err(Code::Busy.because(because(StopCause::DriverSilent))),
+            AuditHealth::DiskLow => Err(Code::Busy
+                .because("the audit log's disk is below audit.min_free_mb; free some space")),
+            AuditHealth::Stalled => Err(Code::Busy.because(because(StopCause::JournalFull))),
+            AuditHealth::Good => Ok(()),
+        }
+    }
+
+    fn action_interval_ns(&self, robot: usize) -> u64 {
+        (1e9 / self.catalog.embodiment(robot).max_action_rate_hz) as u64
+    }
+
+    pub(crate) fn plan(
+        &self,
+        robot: usize,
+        from: &Joints,
+        intent: &Intent,
+    ) -> Result<Option<Plan>, Unfollowable> {
+        let Intent::Move { target, max_velocity_mps } = intent else { return Ok(None) };
+        plan(self.catalog.model(robot), from, target, *max_velocity_mps).map(Some)
+    }
+
+    /// Checked on arrival, and again when a queued action's turn comes.
+    pub(crate) fn check_fresh(&self, job: &Job) -> Result<(), String> {
+        if job.valid_until_ns.is_some_and(|until_ns| until_ns < self.now_ns) {
+            return Err("valid_until_ns has passed; decide again on a new observation".into());
+        }
+        let Some(basis_ns) = job.basis_ns else {
+            return match self.catalog.settings.profile {
+                Profile::Core => Ok(()),
+                Profile::Robotics => Err(
+                    "give basis_ts_mono_ns: the ts_mono_ns of the observation behind this action"
+                        .into(),
+                ),
+            };
+        };
+        let age_ms = self.now_ns.saturating_sub(basis_ns) / NS_PER_MS;
+        if age_ms >= MAX_BASIS_AGE_MS {
+            Err(format!(
+                "the basis is {age_ms} ms old, and the limit is {MAX_BASIS_AGE_MS}; use a newer observation"
+            ))
+        } else if basis_ns > self.now_ns + CLOCK_TOLERANCE_NS {
+            Err("the basis is in the future; use an observation's ts_mono_ns".into())
+        } else {
+            Ok(())
+        }
+    }
+
+    fn check_room(&self, robot: usize, policy: Preempt) -> Result<(), Error> {
+        let robot = &self.robots[robot];
+        match policy {
+            Preempt::Reject if robot.is_busy() => {
+                Err(Code::Busy.because("another action is running or waiting"))
+            }
+            Preempt::Queue
+                if robot.waiting.iter().filter(|job| job.queued).count() >= MAX_QUEUE =>
+            {
+                Err(Code::QueueFull.because(format_args!("{MAX_QUEUE} actions are queued already")))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn admit(&mut self, call: &Call, id: SessionId, robot: usize, job: Job, digest: [u8; 32]) {
+        let (now_ns, interval_ns) = (self.now_ns, self.action_interval_ns(robot));
+        let Some(session) = self.sessions.get_mut(&id) else { return };
+        session.note_activity(&mut self.out, now_ns);
+        let state = if job.queued { State::Queued } else { State::Accepted };
+        let notes = StatusNotes { clamped: job.is_clamped(), ..StatusNotes::default() };
+        let (status, received_ns) =
+            (session.record_status(now_ns, &job.id, state, notes), session.clock(now_ns));
+        session
+            .actions
+            .insert(job.id.clone(), Action { digest, received_ns, status: status.clone() });
+        session
+            .telemetry
+            .observation_to_action_ns
+            .extend(job.basis_ns.map(|basis_ns| now_ns.saturating_sub(basis_ns)));
+        self.reply(call, &Status { received_ts_mono_ns: Some(received_ns), ..status });
+        self.out.push(crate::Output::Admitted(id));
+        let robot = &mut self.robots[robot];
+        robot.allowance_ns = robot.allowance_ns.max(now_ns) + interval_ns;
+        robot.waiting.push_back(job);
+    }
+
+    /// Takes how long an admission took. The world itself sees no time pass within a call.
+    pub fn handle_admission_time(&mut self, id: SessionId, elapsed_ns: u64) {
+        if let Some(session) = self.sessions.get_mut(&id) {
+            session.telemetry.admission_ns.push(elapsed_ns);
+        }
+    }
+}
+
+/// Equal for submissions that AWP counts as the same: key order and `1` against `1.0` do not matter.
+fn content_digest(params: &Value) -> [u8; 32] {
+    const CONTENT: [&str; 7] = [
+        "type",
+        "params",
+        "embodiment_id",
+        "preempt",
+        "deadline_ms",
+        "basis_ts_mono_ns",
+        "valid_until_ns",
+    ];
+    fn canonical(value: &Value) -> Value {
+        match value {
+            // Adding zero turns -0 into 0.
+            Value::Number(number) => number.as_f64().map(|number| number + 0.0).into(),
+            Value::Array(items) => items.iter().map(canonical).collect(),
+            Value::Object(fields) => {
+                let own = fields.iter().filter(|(name, _)| !name.starts_with("x-"));
+                own.map(|(name, value)| (name.clone(), canonical(value))).collect()
+            }
+            other => other.clone(),
+        }
+    }
+    let content: Value =
+        CONTENT.into_iter().filter_map(|name| Some((name, canonical(params.get(name)?)))).collect();
+    Sha256::digest(content.to_string()).into()
+}

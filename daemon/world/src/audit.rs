@@ -1,0 +1,53 @@
+//! What goes into a session's audit log. Hashing and redaction are left to the writer.
+
+use crate::{Binding, SessionId};
+use awpd_proto::frame::Header;
+use awpd_shm_layout::records::Verdict;
+use std::sync::Arc;
+
+/// Every secret that awpd makes starts with this, so the writer can find it in any text.
+pub const SECRET_PREFIX: &str = "awpd_";
+/// The base64url characters that follow the prefix: 256 bits.
+pub const SECRET_CHARS: usize = 43;
+
+pub fn secret(random: [u8; 32]) -> String {
+    use base64::prelude::{BASE64_URL_SAFE_NO_PAD, Engine};
+    format!("{SECRET_PREFIX}{}", BASE64_URL_SAFE_NO_PAD.encode(random))
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Direction {
+    World,
+    Agent,
+}
+
+#[derive(Clone, Debug)]
+pub struct Event {
+    pub session: SessionId,
+    pub ts_mono_ns: u64,
+    pub direction: Direction,
+    pub body: Body,
+}
+
+#[derive(Clone, Debug)]
+pub enum Body {
+    /// Starts the log.
+    Open {
+        clock_anchor: String,
+    },
+    /// A text message as it was on the wire, which may not be JSON.
+    Message(String),
+    Frame {
+        binding: Binding,
+        header: Header,
+        payload: Arc<[u8]>,
+        verdict: Verdict,
+    },
+    /// Bytes that should have been a frame.
+    Garbage {
+        binding: Binding,
+        bytes: Arc<[u8]>,
+    },
+    /// Ends the log, with the reason.
+    Close(&'static str),
+}

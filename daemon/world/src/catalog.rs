@@ -1,0 +1,246 @@
+//! What the world offers: its embodiments, channels and action types.
+
+use awpd_control::model::Model;
+use awpd_proto::messages::Preempt;
+use awpd_proto::packed;
+use serde::{Deserialize, Serialize};
+use serde_json::Value;
+
+/// Under the robotics profile, AWP allows no more.
+pub const MAX_BASIS_AGE_MS: u64 = 500;
+pub const MAX_QUEUE: usize = 4;
+pub const INITIAL_STATE: &str = "home";
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Profile {
+    /// Every submission names the observation that it is based on.
+    #[default]
+    Robotics,
+    Core,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub enum EmbodimentKind {
+    Arm,
+    Gripper,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Embodiment {
+    pub id: String,
+    pub kind: EmbodimentKind,
+    /// Goes before the names of its channels, action types and frames.
+    pub prefix: String,
+    pub model: Model,
+    pub max_action_rate_hz: f64,
+    pub simulated: bool,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Settings {
+    pub profile: Profile,
+    pub watchdog_ms: u64,
+    pub stream_watchdog_ms: u64,
+    pub max_duration_ms: u64,
+    pub heartbeat_interval_ms: u64,
+    pub reconnect_window_ms: u64,
+    /// The URL of the `ws` stream endpoint.
+    pub stream_url: String,
+    /// The path of the socket on which sessions attach to shared memory.
+    pub shm_socket: String,
+    /// In the order of the arena's lanes.
+    pub embodiments: Vec<Embodiment>,
+}
+
+/// In the order in which the manifest declares them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum ChannelKind {
+    Proprio,
+    ArmState,
+    GripperState,
+    Transforms,
+    PackedProprio,
+    Servo,
+    PackedServo,
+}
+
+impl ChannelKind {
+    pub fn modality(self) -> &'static str {
+        match self {
+            Self::Proprio | Self::Transforms => "proprio/json",
+            Self::ArmState | Self::GripperState => "text/event+json",
+            Self::PackedProprio => packed::PROPRIO_MODALITY,
+            Self::Servo => "servo/json",
+            Self::PackedServo => packed::SERVO_MODALITY,
+        }
+    }
+
+    pub fn max_rate_hz(self) -> f64 {
+        match self {
+            Self::ArmState | Self::GripperState => 10.0,
+            Self::Transforms => 100.0,
+            _ => 1000.0,
+        }
+    }
+
+    /// For a subscriber that names no rate.
+    pub fn default_rate_hz(self) -> f64 {
+        self.max_rate_hz().min(100.0)
+    }
+
+    pub fn is_reliable(self) -> bool {
+        matches!(self, Self::ArmState | Self::GripperState)
+    }
+
+    pub fn is_command(self) -> bool {
+        matches!(self, Self::Servo | Self::PackedServo)
+    }
+
+    /// Whether the real-time thread serves it to an attachment.
+    pub fn is_packed(self) -> bool {
+        matches!(self, Self::PackedProprio | Self::PackedServo)
+    }
+}
+
+/// How long a reliable channel may be undeliverable before it is reported as degraded.
+pub const STALE_AFTER_MS: u64 = 300;
+
+#[derive(Clone, Debug)]
+pub struct Channel {
+    /// The same in every session.
+    pub id: u16,
+    pub name: String,
+    pub kind: ChannelKind,
+    /// Whose samples it carries. `awp.tf` is timed by the first arm and carries all.
+    pub robot: usize,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ActionKind {
+    MoveToPose,
+    MoveJoints,
+    Stop,
+    Servo,
+    GripperMove,
+}
+
+impl ActionKind {
+    /// The first is the default.
+    pub fn policies(self) -> &'static [Preempt] {
+        match self {
+            Self::Stop => &[Preempt::Replace],
+            Self::Servo => &[Preempt::Replace, Preempt::Reject],
+            _ => &[Preempt::Replace, Preempt::Queue, Preempt::Reject],
+        }
+    }
+
+    pub fn is_extended(self) -> bool {
+        !matches!(self, Self::Stop | Self::Servo)
+    }
+}
+
+#[derive(Clone, Debug)]
+pub struct ActionType {
+    pub name: String,
+    pub kind: ActionKind,
+    pub robot: usize,
+}
+
+pub struct Catalog {
+    pub settings: Settings,
+    pub channels: Vec<Channel>,
+    pub action_types: Vec<ActionType>,
+    pub manifest: Value,
+}
+
+impl Catalog {
+    pub fn new(settings: Settings) -> Self {
+        use {ActionKind as A, ChannelKind as C};
+        let (mut channels, mut action_types) = (Vec::new(), Vec::new());
+        for (robot, Embodiment { kind, prefix, .. }) in settings.embodiments.iter().enumerate() {
+            let (its_channels, its_types): (&[_], &[_]) = match kind {
+                EmbodimentKind::Arm => (
+                    &[
+                        ("proprio", C::Proprio),
+                        ("arm_state", C::ArmState),
+                        ("proprio_packed", C::PackedProprio),
+                        ("servo_arm", C::Servo),
+                        ("servo_arm_packed", C::PackedServo),
+                    ],
+                    &[
+                        ("move_to_pose", A::MoveToPose),
+                        ("move_joints", A::MoveJoints),
+                        ("stop", A::Stop),
+                        ("servo", A::Servo),
+                    ],
+                ),
+                EmbodimentKind::Gripper => {
+                    (&[("gripper_state", C::GripperState)], &[("gripper_move", A::GripperMove)])
+                }
+            };
+            let named = |name| format!("{prefix}{name}");
+            channels.extend(its_channels.iter().map(|&(name, kind)| Channel {
+                id: 0,
+                name: named(name),
+                kind,
+                robot,
+            }));
+            action_types.extend(its_types.iter().map(|&(name, kind)| ActionType {
+                name: named(name),
+                kind,
+                robot,
+            }));
+        }
+        channels.push(Channel { id: 0, name: "awp.tf".into(), kind: C::Transforms, robot: 0 });
+        channels.sort_by_key(|channel| channel.kind);
+        channels.iter_mut().zip(1..).for_each(|(channel, id)| channel.id = id);
+        let mut catalog = Self { settings, channels, action_types, manifest: Value::Null };
+        catalog.manifest = crate::manifest::manifest(&catalog);
+        catalog
+    }
+
+    pub fn embodiment(&self, robot: usize) -> &Embodiment {
+        &self.settings.embodiments[robot]
+    }
+
+    pub fn model(&self, robot: usize) -> &Model {
+        &self.embodiment(robot).model
+    }
+
+    pub fn channel(&self, id: u16) -> Option<&Channel> {
+        self.channels.get(usize::from(id).checked_sub(1)?)
+    }
+
+    pub fn channel_of(&self, robot: usize, kind: ChannelKind) -> Option<&Channel> {
+        self.channels.iter().find(|channel| channel.robot == robot && channel.kind == kind)
+    }
+
+    pub fn arms(&self) -> impl Iterator<Item = (usize, &Embodiment)> {
+        self.settings
+            .embodiments
+            .iter()
+            .enumerate()
+            .filter(|(_, arm)| arm.kind == EmbodimentKind::Arm)
+    }
+
+    pub fn belongs_to(&self, channel: &Channel, robot: usize) -> bool {
+        match channel.kind {
+            ChannelKind::Transforms => self.embodiment(robot).kind == EmbodimentKind::Arm,
+            _ => channel.robot == robot,
+        }
+    }
+
+    pub fn is_simulated(&self) -> bool {
+        self.settings.embodiments.iter().all(|embodiment| embodiment.simulated)
+    }
+
+    /// Twice the robot's slowest stop, and time to settle.
+    pub fn max_abort_ms(&self, robot: usize) -> u64 {
+        let stops_s = self.model(robot).joints.iter().map(|joint| {
+            joint.max_velocity / joint.max_acceleration
+                + 2.0 * joint.max_acceleration / joint.max_jerk
+        });
+        (stops_s.fold(0.0, f64::max) * 2000.0) as u64 + 600
+    }
+}

@@ -1,0 +1,266 @@
+//! Subscriptions, and the frames that the gateway serves for them.
+
+use crate::audit::{Body, Direction};
+use crate::catalog::{ActionKind, Catalog, Channel, STALE_AFTER_MS};
+use crate::control::{Call, parse};
+use crate::output::{OutFrame, Output, Outputs, SessionId};
+use crate::payloads::payload;
+use crate::session::Session;
+use crate::streams::Route;
+use crate::{AuditHealth, Binding, NS_PER_MS, World};
+use awpd_control::PERIOD_NS;
+use awpd_proto::frame::{self, Header};
+use awpd_proto::messages::{self, ChannelGrant, Initialize, Subscribe, Unsubscribe};
+use awpd_proto::rpc::{Code, Error};
+use awpd_shm_layout::records::Verdict;
+use serde_json::{Value, json};
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+#[derive(Default)]
+pub struct Subscription {
+    pub rate_hz: f64,
+    /// The next frame marks a break that the sender knows of.
+    pub resync: bool,
+    due_ns: u64,
+    sampled_ns: u64,
+    /// Since when a frame has been due and not handed to a transport.
+    undelivered_since_ns: Option<u64>,
+    degraded: bool,
+}
+
+impl Subscription {
+    pub fn period_ns(&self) -> u64 {
+        // An hour at most, which keeps the sums below in range.
+        (1e9 / self.rate_hz).min(3.6e12) as u64
+    }
+
+    /// Starts afresh on another connection.
+    pub fn restart(&mut self) {
+        (self.resync, self.due_ns) = (true, 0);
+    }
+}
+
+impl Session {
+    pub fn grant_command_channels(&mut self, catalog: &Catalog) {
+        let types = self.action_types.iter().map(|index| &catalog.action_types[*index]);
+        for servo in types.filter(|kind| kind.kind == ActionKind::Servo) {
+            let channels = catalog
+                .channels
+                .iter()
+                .filter(|channel| channel.kind.is_command() && channel.robot == servo.robot);
+            self.command_channels.extend(channels.map(|channel| (channel.id, None)));
+        }
+    }
+
+    /// Adds or re-rates all of `wanted`, or none.
+    pub fn subscribe(
+        &mut self,
+        catalog: &Catalog,
+        agent: &Initialize,
+        wanted: &[messages::Subscription],
+    ) -> Result<(), Error> {
+        let readable = wanted.iter().map(|wanted| self.readable(catalog, agent, &wanted.channel));
+        for (channel, wanted) in readable.collect::<Result<Vec<_>, _>>()?.into_iter().zip(wanted) {
+            let asked_hz = wanted.rate_hz.map_or(channel.kind.default_rate_hz(), |rate| rate.0);
+            let cap_hz = agent.max_obs_rate_hz.map_or(f64::INFINITY, |rate| rate.0);
+            let subscription = self.subscriptions.entry(channel.id).or_default();
+            subscription.rate_hz = asked_hz.min(channel.kind.max_rate_hz()).min(cap_hz);
+            subscription.due_ns =
+                subscription.due_ns.min(subscription.sampled_ns + subscription.period_ns());
+        }
+        Ok(())
+    }
+
+    fn readable<'c>(
+        &self,
+        catalog: &'c Catalog,
+        agent: &Initialize,
+        name: &str,
+    ) -> Result<&'c Channel, Error> {
+        let channel = observation_channel(catalog, name)?;
+        let modality = channel.kind.modality();
+        if !self.robots.is_empty()
+            && !self.robots.iter().any(|robot| catalog.belongs_to(channel, *robot))
+        {
+            Err(Code::Forbidden.because(format_args!(
+                "{name} belongs to an embodiment that this session has not bound"
+            )))
+        } else if !agent.consumes_modalities.iter().any(|consumed| consumed == modality) {
+            Err(Code::Forbidden
+                .because(format_args!("{name} is {modality}; list that in consumes_modalities")))
+        } else {
+            Ok(channel)
+        }
+    }
+
+    pub fn channel_grants(&self, catalog: &Catalog) -> Vec<ChannelGrant> {
+        let granted = catalog.channels.iter().filter_map(|Channel { id, name, kind, .. }| {
+            let subscribed = self.subscriptions.get(id).map(|subscription| subscription.rate_hz);
+            let rate_hz =
+                subscribed.or(self.command_channels.get(id).map(|_| kind.max_rate_hz()))?;
+            Some(ChannelGrant { channel: name.clone(), rate_hz, channel_id: *id })
+        });
+        granted.collect()
+    }
+
+    pub fn report_degraded_channels(&mut self, out: &mut Outputs, catalog: &Catalog, now_ns: u64) {
+        for channel in catalog.channels.iter().filter(|channel| channel.kind.is_reliable()) {
+            if let Some(subscription) = self.subscriptions.get_mut(&channel.id)
+                && subscription
+                    .undelivered_since_ns
+                    .is_some_and(|since_ns| now_ns - since_ns > STALE_AFTER_MS * NS_PER_MS)
+                && !std::mem::replace(&mut subscription.degraded, true)
+            {
+                self.announce_event(
+                    out,
+                    now_ns,
+                    "channel_degraded",
+                    &json!({"channel": channel.name}),
+                );
+            }
+        }
+    }
+}
+
+fn observation_channel<'c>(catalog: &'c Catalog, name: &str) -> Result<&'c Channel, Error> {
+    let found =
+        catalog.channels.iter().find(|channel| channel.name == name && !channel.kind.is_command());
+    found.ok_or_else(|| {
+        Code::ChannelUnknown.because(format_args!("there is no observation channel {name:?}"))
+    })
+}
+
+impl World {
+    pub(crate) fn subscribe(
+        &mut self,
+        call: &Call,
+        id: SessionId,
+        params: &Value,
+    ) -> Result<(), Error> {
+        let Subscribe { channels } = parse(params)?;
+        let agent = self.connections[&call.connection].agent.as_ref();
+        if let (Some(session), Some(agent)) = (self.sessions.get_mut(&id), agent) {
+            session.subscribe(&self.catalog, agent, &channels)?;
+        }
+        self.reply_with_grants(call, id);
+        Ok(())
+    }
+
+    pub(crate) fn unsubscribe(
+        &mut self,
+        call: &Call,
+        id: SessionId,
+        params: &Value,
+    ) -> Result<(), Error> {
+        let Unsubscribe { channels } = parse(params)?;
+        let ids = channels.iter().map(|name| Ok(observation_channel(&self.catalog, name)?.id));
+        let ids = ids.collect::<Result<Vec<_>, Error>>()?;
+        if let Some(session) = self.sessions.get_mut(&id) {
+            session.subscriptions.retain(|channel, _| !ids.contains(channel));
+        }
+        self.reply_with_grants(call, id);
+        Ok(())
+    }
+
+    fn reply_with_grants(&mut self, call: &Call, id: SessionId) {
+        self.write_grant(id);
+        self.reply(call, &json!({"granted": self.sessions[&id].channel_grants(&self.catalog)}));
+    }
+
+    /// Sends the frames that are due, and returns from when on the next state is wanted.
+    pub fn send_frames(&mut self, now_ns: u64) -> u64 {
+        self.set_time(now_ns);
+        let mut wake_ns = u64::MAX;
+        if self.audit_health == AuditHealth::Stalled {
+            return wake_ns;
+        }
+        let mut payloads = BTreeMap::<u16, Arc<[u8]>>::new();
+        for session in self.sessions.values_mut() {
+            let mut sent_any = false;
+            for (&id, subscription) in &mut session.subscriptions {
+                let Some(channel) = self.catalog.channel(id) else { continue };
+                let connection = match session.streams.route(channel.kind) {
+                    Route::Via(Binding::Shm, _) => continue,
+                    Route::Via(_, connection) => Some(connection),
+                    Route::Inline => session.connection,
+                    Route::Down => None,
+                };
+                let sampled_ns = self.robots[channel.robot].state.sampled_ns;
+                let is_new = sampled_ns > subscription.sampled_ns.max(session.origin_ns);
+                if is_new && sampled_ns + PERIOD_NS / 2 >= subscription.due_ns {
+                    // Keep to the grid, but never make up for lost time with a burst.
+                    let on_grid = sampled_ns.saturating_sub(subscription.due_ns)
+                        < subscription.period_ns() / 2;
+                    subscription.due_ns = if on_grid { subscription.due_ns } else { sampled_ns }
+                        + subscription.period_ns();
+                    subscription.sampled_ns = sampled_ns;
+                    subscription.undelivered_since_ns.get_or_insert(self.now_ns);
+                    if let Some(connection) = connection {
+                        let seq = session.sent_seqs.entry(id).or_default();
+                        *seq += 1;
+                        let resync = if std::mem::take(&mut subscription.resync) {
+                            frame::RESYNC
+                        } else {
+                            0
+                        };
+                        let header = Header {
+                            flags: frame::KEYFRAME | resync,
+                            channel_id: id,
+                            seq: *seq,
+                            ts_mono_ns: sampled_ns - session.origin_ns,
+                            ..Header::default()
+                        };
+                        let payload = payloads.entry(id).or_insert_with(|| {
+                            payload(&self.catalog, &self.robots, channel).into()
+                        });
+                        let (clock_origin_ns, reliable) =
+                            (session.origin_ns, channel.kind.is_reliable());
+                        let frame = OutFrame {
+                            session: session.id,
+                            clock_origin_ns,
+                            header,
+                            payload: payload.clone(),
+                            reliable,
+                        };
+                        self.out.push(Output::Frame(connection, frame));
+                        sent_any = true;
+                    }
+                }
+                if connection.is_some() {
+                    wake_ns = wake_ns.min(subscription.due_ns.saturating_sub(PERIOD_NS / 2));
+                }
+            }
+            if sent_any {
+                session.note_activity(&mut self.out, self.now_ns);
+            }
+        }
+        wake_ns
+    }
+
+    /// Takes a frame as it is handed to its transport, with `ts_send_ns` stamped. False if its
+    /// session has ended and its log is closed: then the frame must not be sent.
+    pub fn handle_frame_sent(&mut self, now_ns: u64, binding: Binding, frame: &OutFrame) -> bool {
+        self.set_time(now_ns);
+        let Some(session) = self.sessions.get_mut(&frame.session) else { return false };
+        session.note_sent(&frame.header);
+        let body = Body::Frame {
+            binding,
+            header: frame.header,
+            payload: frame.payload.clone(),
+            verdict: Verdict::None,
+        };
+        session.audit(&mut self.out, self.now_ns, Direction::World, body);
+        true
+    }
+}
+
+impl Session {
+    pub fn note_sent(&mut self, header: &Header) {
+        let latency_ns = header.ts_send_ns.unwrap_or(0).saturating_sub(header.ts_mono_ns);
+        self.telemetry.observation_ns.entry(header.channel_id).or_default().push(latency_ns);
+        if let Some(subscription) = self.subscriptions.get_mut(&header.channel_id) {
+            (subscription.undelivered_since_ns, subscription.degraded) = (None, false);
+        }
+    }
+}

@@ -1,0 +1,115 @@
+"""A real `awpd run`, in a state directory of its own."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from pathlib import Path
+
+ROOT = Path(__file__).resolve().parents[2]
+BINARIES = Path(os.environ.get("AWPD_TEST_BINARIES", ROOT / "target" / "debug"))
+AWPD = BINARIES / "awpd"
+TWO_JOINTS = ROOT / "tests" / "robots" / "two_joints.urdf"
+
+
+def wait_until(found, timeout_s=10.0, what="the condition"):
+    deadline = time.monotonic() + timeout_s
+    while not (value := found()):
+        assert time.monotonic() < deadline, f"timed out waiting for {what}"
+        time.sleep(0.005)
+    return value
+
+
+def awpd(*args, check=True):
+    done = subprocess.run([AWPD, *map(str, args)], capture_output=True, text=True, timeout=60)
+    assert not check or done.returncode == 0, done.stderr
+    return done
+
+
+def mock_config(mock="", safety="stream_watchdog_ms = 100", top=""):
+    """Two joints of ±2 rad, 1 rad/s, 5 rad/s² and 50 rad/s³, on a robot that records commands."""
+    return f"""{top}
+[safety]
+{safety}
+[[robot]]
+driver = "mock"
+urdf = "{TWO_JOINTS}"
+[robot.all_joints]
+max_acceleration_radps2 = 5
+max_jerk_radps3 = 50
+[robot.mock]
+record = "commands.txt"
+{mock}
+"""
+
+
+def is_alive(pid):
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+class Daemon:
+    def __init__(self, folder, config=None):
+        self.folder = folder
+        self.state_dir = folder / "state"
+        self.audit_dir = self.state_dir / "audit"
+        self.log_path = folder / "daemon.log"
+        self.config = config
+        self.process = None
+
+    def launch(self, wrapper=()):
+        command = [*wrapper, AWPD, "run", "--port", "0", "--state-dir", self.state_dir]
+        if self.config is not None:
+            (self.folder / "awpd.toml").write_text(self.config)
+            command += ["--config", self.folder / "awpd.toml"]
+        with self.log_path.open("a") as log:
+            self.process = subprocess.Popen(command, stderr=log, start_new_session=True)
+        return self
+
+    def start(self, wrapper=()):
+        self.launch(wrapper)
+
+        def ready():
+            assert self.process.poll() is None, self.log()
+            return self.command("status", check=False).returncode == 0
+
+        wait_until(ready, what="the daemon to start")
+        self.url = self.status()["url"]
+        self.token = (self.state_dir / "agent.token").read_text()
+        return self
+
+    def command(self, *args, check=True):
+        return awpd(*args, "--state-dir", self.state_dir, check=check)
+
+    def status(self):
+        return json.loads(self.command("status", "--json").stdout)
+
+    def arm(self):
+        return self.status()["robots"][0]
+
+    def wait_for_state(self, state):
+        wait_until(lambda: self.status()["state"] == state, what=f"state {state}")
+
+    def log(self):
+        return self.log_path.read_text()
+
+    def terminate(self):
+        self.process.terminate()
+        assert self.process.wait(30) == 0, self.log()
+
+    def kill(self):
+        """Kills the real-time process alone, as a crash would."""
+        self.process.kill()
+        self.process.wait()
+
+    def destroy(self):
+        if self.process is not None:
+            try:
+                os.killpg(self.process.pid, signal.SIGKILL)
+            except ProcessLookupError:
+                pass
+            self.process.wait()
+            assert "panicked" not in self.log(), self.log()

@@ -1,1 +1,74 @@
-fn main() {}
+//! Measures awpd beside its peers. `docs/performance.md` has the method.
+
+mod cycle_jitter;
+mod daemon;
+mod process;
+mod round_trip;
+mod row;
+mod sense_to_act;
+
+use clap::{Parser, Subcommand, ValueEnum};
+use std::path::PathBuf;
+
+/// Each side is measured this often, turn about, and the medians of the runs are compared.
+const RUNS: usize = 3;
+const RUN_S: u64 = 8;
+
+#[derive(Parser)]
+#[command(name = "bench/run")]
+struct Cli {
+    /// Measure only this row
+    #[arg(long, value_name = "NAME")]
+    only: Vec<RowName>,
+    /// Print one JSON object a row
+    #[arg(long)]
+    json: bool,
+    #[command(subcommand)]
+    role: Option<Role>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+enum RowName {
+    CycleJitter,
+    ShmRoundTrip,
+    SenseToAct,
+}
+
+/// The other processes of a measurement.
+#[derive(Subcommand)]
+enum Role {
+    #[command(hide = true)]
+    Policy {
+        state_dir: PathBuf,
+        #[arg(long)]
+        sync: bool,
+    },
+    #[command(hide = true)]
+    Echo { service: String },
+}
+
+fn main() -> anyhow::Result<()> {
+    let cli = Cli::parse();
+    match cli.role {
+        Some(Role::Policy { state_dir, sync }) => return daemon::policy(state_dir, sync),
+        Some(Role::Echo { service }) => return round_trip::echo(&service),
+        None => {}
+    }
+    let cores = process::Cores::find()?;
+    // The daemon holds this itself; the peers get it too.
+    let _wake_latency = awpd_os::cpu::hold_wake_latency()
+        .inspect_err(|error| eprintln!("/dev/cpu_dma_latency: {error}"));
+    awpd_os::cpu::keep_off(cores.realtime)?;
+    for name in RowName::value_variants()
+        .iter()
+        .filter(|name| cli.only.is_empty() || cli.only.contains(name))
+    {
+        let row = match name {
+            RowName::CycleJitter => cycle_jitter::measure(cores),
+            RowName::ShmRoundTrip => round_trip::measure(cores),
+            RowName::SenseToAct => sense_to_act::measure(cores),
+        }?;
+        row.print(cli.json);
+    }
+    Ok(())
+}

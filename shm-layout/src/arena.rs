@@ -1,6 +1,6 @@
 //! The arena: the one mapping that joins the real-time thread and the gateway.
 
-use crate::attachment::CommandSlot;
+use crate::attachment::FrameSlot;
 use crate::ring::Ring;
 use crate::slot::Slot;
 use crate::{Line, MAX_ATTACHMENTS, MAX_ROBOTS, Region};
@@ -30,7 +30,7 @@ pub struct Lane {
     /// When the holder last spoke on the control channel.
     pub holder_heard_ns: Line,
     /// The newest setpoint that came through the gateway, as a packed frame.
-    pub setpoint: CommandSlot,
+    pub setpoint: FrameSlot,
     /// A [`RobotState`](crate::records::RobotState), written by the real-time thread.
     pub state: Slot<126>,
 }
@@ -69,8 +69,8 @@ unsafe impl Region for Arena {
 }
 
 const _: () = {
-    assert!(size_of::<Lane>() == 1472);
+    assert!(size_of::<Lane>() == 2176);
     assert!(offset_of!(Arena, lanes) == 448);
     assert!(offset_of!(Arena, requests) % 64 == 0 && offset_of!(Arena, journal) % 64 == 0);
-    assert!(size_of::<Arena>() == 8_672_448);
+    assert!(size_of::<Arena>() == 8_678_080);
 };

@@ -5,14 +5,14 @@ use crate::slot::Slot;
 use crate::{Line, MAX_ROBOTS, Region};
 use core::mem::offset_of;
 
-pub type ObservationSlot = Slot<118>;
-pub type CommandSlot = Slot<30>;
+/// Holds one AWP binary frame.
+pub type FrameSlot = Slot<118>;
 
 #[repr(C)]
 pub struct ObservationLane {
     /// When the next observation is expected, on the session clock.
     pub next_due_ns: Line,
-    pub frame: ObservationSlot,
+    pub frame: FrameSlot,
 }
 
 /// Written by the daemon; the agent can only map it read-only.
@@ -28,7 +28,7 @@ pub struct CommandLane {
     pub stops: Line,
     /// `seq` of an observation that the agent has read lately.
     pub read_seq: Line,
-    pub frame: CommandSlot,
+    pub frame: FrameSlot,
 }
 
 /// Written by the agent, and trusted by nobody.
@@ -62,7 +62,7 @@ const _: () = {
     assert!(size_of::<Line>() == 64);
     assert!(offset_of!(Observations, robots) == 64 && size_of::<Observations>() == 8256);
     assert!(offset_of!(ObservationLane, frame) == 64 && size_of::<ObservationLane>() == 1024);
-    assert!(offset_of!(Commands, robots) == 64 && size_of::<Commands>() == 3136);
+    assert!(offset_of!(Commands, robots) == 64 && size_of::<Commands>() == 8768);
     assert!(offset_of!(CommandLane, read_seq) == 64);
-    assert!(offset_of!(CommandLane, frame) == 128 && size_of::<CommandLane>() == 384);
+    assert!(offset_of!(CommandLane, frame) == 128 && size_of::<CommandLane>() == 1088);
 };

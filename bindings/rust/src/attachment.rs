@@ -9,7 +9,7 @@ use awpd_proto::attach::{FromAgent, FromDaemon, VERSION};
 use awpd_proto::frame::{self, Header};
 use awpd_proto::packed::{MAX_SETPOINT_BYTES, Proprio, Setpoint};
 use awpd_shm_layout::MAX_ROBOTS;
-use awpd_shm_layout::attachment::{CommandSlot, Commands, ObservationSlot, Observations};
+use awpd_shm_layout::attachment::{Commands, FrameSlot, Observations};
 use awpd_shm_layout::records::{Phase, Verdict};
 use awpd_shm_layout::slot::Seen;
 use std::io;
@@ -183,7 +183,7 @@ impl Attachment {
     /// The newest observation, unless it has been returned before or a newer one is overdue.
     #[inline]
     pub fn poll(&mut self) -> Option<Observation> {
-        let mut buffer = [0; ObservationSlot::CAPACITY_BYTES];
+        let mut buffer = [0; FrameSlot::CAPACITY_BYTES];
         let bytes = self.regions.observations.robots[self.lane.index]
             .frame
             .read(&mut self.seen, &mut buffer)
@@ -237,8 +237,8 @@ impl Attachment {
         self.sent_seq += 1;
         let (channel_id, ts_mono_ns) = (self.lane.command_channel, self.session_ns(now_ns));
         let header = Header { channel_id, seq: self.sent_seq, ts_mono_ns, ..Header::default() };
-        let (mut payload, mut buffer) = ([0; MAX_SETPOINT_BYTES], [0; CommandSlot::CAPACITY_BYTES]);
-        const { assert!(frame::MAX_OVERHEAD_BYTES + MAX_SETPOINT_BYTES <= CommandSlot::CAPACITY_BYTES) };
+        let (mut payload, mut buffer) = ([0; MAX_SETPOINT_BYTES], [0; FrameSlot::CAPACITY_BYTES]);
+        const { assert!(frame::MAX_OVERHEAD_BYTES + MAX_SETPOINT_BYTES <= FrameSlot::CAPACITY_BYTES) };
         if let Some(frame) = header.encode(setpoint.encode(&mut payload), &mut buffer) {
             self.regions.commands.robots[self.lane.index].frame.write(frame);
         }

@@ -8,7 +8,7 @@ use awpd_proto::frame::{self, Header};
 use awpd_proto::packed::MAX_PROPRIO_BYTES;
 use awpd_shm_layout::MAX_ROBOTS;
 use awpd_shm_layout::arena::Arena;
-use awpd_shm_layout::attachment::{CommandSlot, Commands, Observations};
+use awpd_shm_layout::attachment::{Commands, FrameSlot, Observations};
 use awpd_shm_layout::records::{Finding, FrameNote, Grant, StopCause, Verdict};
 use awpd_shm_layout::slot::{Miss, Seen};
 
@@ -40,7 +40,7 @@ struct Feed {
 
 /// A setpoint that was taken, as it goes into the journal.
 pub struct Taken {
-    bytes: [u8; CommandSlot::CAPACITY_BYTES],
+    bytes: [u8; FrameSlot::CAPACITY_BYTES],
     len: usize,
     note: FrameNote,
     /// The cycle whose observation the setpoint answers.
@@ -181,7 +181,10 @@ impl Attachment {
             .get(robot)
             .map(|grant| grant.command_channel)
             .filter(|id| *id != 0)?;
-        let mut bytes = [0; CommandSlot::CAPACITY_BYTES];
+        if !self.commands.robots[robot].frame.has_changed(self.feeds[robot].command_seen) {
+            return None;
+        }
+        let mut bytes = [0; FrameSlot::CAPACITY_BYTES];
         let len = match self.commands.robots[robot]
             .frame
             .read(&mut self.feeds[robot].command_seen, &mut bytes)

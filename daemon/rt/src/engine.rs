@@ -11,7 +11,7 @@ use awpd_os::clock::now_ns;
 use awpd_os::mapping::Mapping;
 use awpd_proto::{frame, packed};
 use awpd_shm_layout::arena::{Arena, Lane, MAX_RECORD_BYTES, TAG_REQUEST};
-use awpd_shm_layout::attachment::CommandSlot;
+use awpd_shm_layout::attachment::FrameSlot;
 use awpd_shm_layout::records::{self, Finding, Request, StopCause};
 use awpd_shm_layout::ring::Consumer;
 use awpd_shm_layout::slot::Seen;
@@ -227,7 +227,7 @@ impl Engine {
 
     /// Takes each robot's newest setpoints, waiting in the reply window for streams that asked.
     fn take_setpoints(&mut self, start_ns: u64, published_ns: u64) -> Reply {
-        let mut buffer = [0; CommandSlot::CAPACITY_BYTES];
+        let mut buffer = [0; FrameSlot::CAPACITY_BYTES];
         for (robot, lane) in self.robots.iter_mut().zip(&self.link.arena.lanes) {
             if let Ok(frame) = lane.setpoint.read(&mut robot.relayed_seen, &mut buffer) {
                 robot.cycle.handle_setpoint(published_ns, frame, None);

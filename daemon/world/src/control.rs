@@ -34,6 +34,10 @@ pub struct Call<'t> {
 }
 
 pub fn parse<T: DeserializeOwned>(params: &Value) -> Result<T, Error> {
+    // Serde would read a struct from an array too.
+    if !params.is_object() {
+        return Err(Code::Malformed.because("params must be an object"));
+    }
     T::deserialize(params).map_err(|error| Code::Malformed.because(format_args!("params: {error}")))
 }
 

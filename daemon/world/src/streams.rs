@@ -10,7 +10,7 @@ use awpd_control::PERIOD_NS;
 use awpd_control::stream::check_freshness;
 use awpd_proto::frame::{self, FrameError, Header};
 use awpd_proto::packed::{MAX_SETPOINT_BYTES, Refusal, Setpoint};
-use awpd_shm_layout::attachment::ObservationSlot;
+use awpd_shm_layout::attachment::FrameSlot;
 use awpd_shm_layout::records::{Finding, Grant, Verdict};
 use awpd_shm_layout::{MAX_ATTACHMENTS, MAX_ROBOTS};
 use serde_json::{Value, json};
@@ -71,7 +71,7 @@ impl World {
             {
                 "binding": "shm",
                 "channels": packed.map(|channel| channel.id).collect::<Vec<_>>(),
-                "max_frame_bytes": ObservationSlot::CAPACITY_BYTES.max(1024),
+                "max_frame_bytes": FrameSlot::CAPACITY_BYTES.max(1024),
                 "x-awpd.version": awpd_proto::attach::VERSION,
                 "x-awpd.socket": self.catalog.settings.shm_socket,
             },

@@ -8,19 +8,29 @@ use std::sync::mpsc::{self, Receiver};
 
 fn main() -> Result<(), Error> {
     let arguments: Vec<_> = std::env::args().skip(1).collect();
-    let values: Vec<f64> = arguments[2..].iter().map(|value| value.parse().expect("a number")).collect();
+    let values: Vec<f64> =
+        arguments[2..].iter().map(|value| value.parse().expect("a number")).collect();
     let (line_sender, lines) = mpsc::channel();
     std::thread::spawn(move || std::io::stdin().lines().try_for_each(|_| line_sender.send(())));
 
-    let mut robot = Options { state_dir: Some(arguments[0].clone().into()), ..Options::default() }.connect()?;
+    let mut robot =
+        Options { state_dir: Some(arguments[0].clone().into()), ..Options::default() }.connect()?;
     let streams = arguments[1] == "stream";
-    robot.start(if streams { Action::Servo(Timing::SameCycle) } else { Action::MoveJoints(&values) })?;
+    robot.start(if streams {
+        Action::Servo(Timing::SameCycle)
+    } else {
+        Action::MoveJoints(&values)
+    })?;
     let Err(error) = drive(&mut robot, streams.then_some(&values), &lines);
     println!("{error}");
     Ok(())
 }
 
-fn drive(robot: &mut Robot, velocity: Option<&[f64]>, lines: &Receiver<()>) -> Result<std::convert::Infallible, Error> {
+fn drive(
+    robot: &mut Robot,
+    velocity: Option<&[f64]>,
+    lines: &Receiver<()>,
+) -> Result<std::convert::Infallible, Error> {
     let mut cycles = 0;
     loop {
         robot.observe()?;

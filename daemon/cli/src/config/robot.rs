@@ -235,13 +235,14 @@ fn limit_joints(
             None,
         ];
         let keys = [
-            "min_",
-            "max_",
-            "max_velocity_",
-            "max_acceleration_",
-            "max_jerk_",
-            "max_tracking_error_",
-        ];
+            ("min", ""),
+            ("max", ""),
+            ("max_velocity", "ps"),
+            ("max_acceleration", "ps2"),
+            ("max_jerk", "ps3"),
+            ("max_tracking_error", ""),
+        ]
+        .map(|(name, per)| format!("{name}_{unit}{per}"));
         let mut limits = [None; 6];
         for (index, limit) in limits.iter_mut().enumerate() {
             let tighter = if index == 0 { f64::max } else { f64::min };
@@ -251,7 +252,7 @@ fn limit_joints(
                 && asked != allowed
             {
                 return Err(complain(format!(
-                    "`{}…` is {asked}, beyond the URDF's {allowed}; widen it there first",
+                    "`{}` is {asked}, beyond the URDF's {allowed}; widen it there first",
                     keys[index]
                 )));
             }

@@ -77,6 +77,7 @@ impl Cycle {
     pub(super) fn hold_where_measured(&mut self) {
         self.limiter = Some(Limiter::at_rest(&self.model, Joints::from(self.state.q)));
         self.monitor = Some(Monitor::new());
+        self.settling.assume_settled();
         self.state.commanded_q = self.state.q;
     }
 

@@ -25,6 +25,13 @@ pub(super) struct Settling {
     reported_from_m: Option<Vector3>,
 }
 
+impl Settling {
+    /// Holds only until a sample shows motion.
+    pub fn assume_settled(&mut self) {
+        self.still_cycles = STILL_CYCLES;
+    }
+}
+
 impl Cycle {
     pub fn obey(&mut self, now_ns: u64, signals: &Signals) {
         let before = std::mem::replace(&mut self.signals, *signals);

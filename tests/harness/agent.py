@@ -1,0 +1,188 @@
+"""A plain AWP agent that sends whatever a test tells it to, on any binding."""
+
+import base64
+import contextlib
+import json
+import struct
+import threading
+import time
+
+from websockets.exceptions import ConnectionClosed
+from websockets.sync.client import connect
+
+from harness.daemon import wait_until
+from harness.shm import Attachment
+
+MODALITIES = ["proprio/json", "text/event+json", "x-awpd.proprio"]
+TERMINAL = {"rejected", "completed", "failed", "preempted", "cancelled"}
+KINDS = {"q_rad": 1, "dq_radps": 2, "twist": 3, "pose": 4}
+
+
+class AwpError(Exception):
+    def __init__(self, error):
+        super().__init__(error)
+        self.code, self.data = error["code"], error["data"]
+
+
+def pose(*p_m):
+    return {"pose": {"frame": "base", "p_m": p_m, "q": [0, 0, 0, 1]}}
+
+
+def binary_frame(channel_id, seq, ts_mono_ns, payload):
+    return struct.pack("<4sBBHQQI", b"AWPF", 1, 0, channel_id, seq, ts_mono_ns, len(payload)) + payload
+
+
+def packed_setpoint(key, values):
+    return struct.pack(f"<QBB6x{len(values)}d", 0, KINDS[key], len(values), *values)
+
+
+def websocket(url, token, **options):
+    headers = {"Authorization": f"Bearer {token}"} if token else None
+    options = {"subprotocols": ["awp"], "ping_interval": None, "proxy": None, **options}
+    return connect(url, additional_headers=headers, close_timeout=1, **options).__enter__()
+
+
+class Agent:
+    def __init__(self, daemon, pings=True):
+        self.socket = websocket(daemon.url, daemon.token)
+        self.pings = pings
+        self.answers, self.notes, self.latest = {}, [], {}
+        self.calls = self.actions = self.seq = 0
+        self.ready = self.stream = self.attachment = None
+        self.reader = threading.Thread(target=self._read, daemon=True)
+        self.reader.start()
+        agent = {"name": "tests", "version": "0", "vendor": "awpd"}
+        self.manifest = self.call(
+            "initialize", protocol_versions=["0.1"], agent=agent, consumes_modalities=MODALITIES
+        )
+
+    def _read(self):
+        pinged = time.monotonic()
+        with contextlib.suppress(ConnectionClosed):
+            while True:
+                if self.pings and self.ready and time.monotonic() - pinged > 0.1:
+                    pinged = time.monotonic()
+                    self.send(id="ping", method="ping", params={"origin_ns": 0})
+                with contextlib.suppress(TimeoutError):
+                    self._take(json.loads(self.socket.recv(0.05)))
+
+    def _take(self, message):
+        method, params = message.get("method"), message.get("params")
+        if method == "ping":
+            self.send(id=message["id"], result={**params, "receive_ns": 0, "transmit_ns": 0})
+        elif method == "obs.frame":
+            self.latest[params["channel_id"]] = params
+        elif method:
+            self.notes.append({"method": method, **params})
+        else:
+            self.answers[message["id"]] = message
+
+    def send(self, **message):
+        self.socket.send(json.dumps({"jsonrpc": "2.0", **message}))
+
+    def answer(self, id):
+        answer = wait_until(lambda: self.answers.pop(id, None), what=f"answer {id}")
+        if "error" in answer:
+            raise AwpError(answer["error"])
+        return answer["result"]
+
+    def call(self, method, /, **params):
+        self.calls += 1
+        self.send(id=self.calls, method=method, params=params)
+        return self.answer(self.calls)
+
+    def open(self, embodiment="arm_01", subscribe=("proprio",), **params):
+        if embodiment:
+            params["embodiment"] = embodiment
+        channels = [each if isinstance(each, dict) else {"channel": each} for each in subscribe]
+        return self._adopt(self.call("session.open", mode="streaming", subscribe=channels, **params))
+
+    def resume(self, old):
+        self.seq, self.actions = old.seq, old.actions
+        token = old.ready["session_token"]
+        return self._adopt(self.call("session.resume", session_token=token, last_status_seq=0))
+
+    def _adopt(self, ready):
+        self.ready = ready
+        self.channels = {each["channel"]: each["channel_id"] for each in ready["granted"]["channels"]}
+        # The pong's stamp is at most as late as now, so this clock is never ahead.
+        self.offset_ns = self.call("ping", origin_ns=0)["receive_ns"] - time.monotonic_ns()
+        return self
+
+    def clock_ns(self):
+        return time.monotonic_ns() + self.offset_ns
+
+    def observe(self, channel="proprio"):
+        """The payload of a frame that arrives after this call."""
+        self.latest.pop(self.channels[channel], None)
+        frame = wait_until(lambda: self.latest.get(self.channels[channel]), what=channel)
+        return json.loads(base64.b64decode(frame["payload_b64"]))
+
+    def submit(self, type, params=None, **fields):
+        self.actions += 1
+        fields = {"action_id": f"a{self.actions}", "type": type, "params": params or {}, **fields}
+        while True:
+            try:
+                basis = {"basis_ts_mono_ns": self.clock_ns()}
+                return self.call("action.submit", **(basis | fields))["action_id"]
+            except AwpError as error:
+                if "retry_after_ms" not in error.data:
+                    raise
+                time.sleep(error.data["retry_after_ms"] / 1000)
+
+    def statuses(self, action_id):
+        return [note for note in self.notes if note.get("action_id") == action_id]
+
+    def wait_for(self, action_id, states=TERMINAL):
+        def found():
+            return next((each for each in self.statuses(action_id) if each["state"] in states), None)
+
+        return wait_until(found, what=f"{action_id} to be {states}")
+
+    def outcome(self, action_id):
+        status = self.wait_for(action_id)
+        return status["state"], status.get("reason")
+
+    def event(self, name):
+        def found():
+            return next((note for note in self.notes if note.get("event") == name), None)
+
+        return wait_until(found, what=name)
+
+    def use(self, binding):
+        endpoint = next(each for each in self.ready["stream_endpoints"] if each["binding"] == binding)
+        if binding == "ws":
+            self.stream = websocket(endpoint["url"], self.ready["session_token"], max_queue=None)
+            self.call("ping", origin_ns=0)
+        elif binding == "shm":
+            self.attachment = Attachment(endpoint["x-awpd.socket"], self.ready["session_token"])
+        return self
+
+    def command(self, payload, channel="servo_arm", ahead_s=0.0):
+        """Sends bytes as a command frame, on the binding in use."""
+        self.seq += 1
+        frame = (self.channels[channel], self.seq, max(0, self.clock_ns() + int(ahead_s * 1e9)))
+        if self.attachment:
+            self.attachment.write_command(binary_frame(*frame, payload))
+        elif self.stream:
+            self.stream.send(binary_frame(*frame, payload))
+        else:
+            params = dict(zip(("channel_id", "seq", "ts_mono_ns"), frame, strict=True))
+            params |= {"flags": 0, "payload_b64": base64.b64encode(payload).decode()}
+            self.send(method="cmd.frame", params=params)
+
+    def setpoint(self, key, values, packed=False, **options):
+        if packed or self.attachment:
+            self.command(packed_setpoint(key, values), "servo_arm_packed", **options)
+        else:
+            self.command(json.dumps({key: values}).encode(), **options)
+
+    def stream_for(self, seconds, key, values, **options):
+        until = time.monotonic() + seconds
+        while time.monotonic() < until:
+            self.setpoint(key, values, **options)
+            time.sleep(0.005)
+
+    def close(self):
+        self.call("session.close")
+        self.socket.close()

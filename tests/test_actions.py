@@ -26,7 +26,9 @@ def test_every_kind_of_json_setpoint_moves_the_arm_as_asked(new_daemon, binding)
     stream_until("dq_radps", [0] * 6 + [0.5], lambda arm: arm["q"][6] > 0.1)
     stream_until("v_mps", [0, 0, 0.1], lambda arm: arm["tip_p_m"][2] > 0.42)
     goal = [0.05, 0.0, 0.35]
-    stream_until("pose", pose(*goal)["pose"], lambda arm: arm["tip_p_m"] == pytest.approx(goal, abs=1e-5))
+    stream_until(
+        "pose", pose(*goal)["pose"], lambda arm: arm["tip_p_m"] == pytest.approx(goal, abs=1e-5)
+    )
     assert agent.outcome(agent.submit("stop")) == ("completed", None)
     end = agent.wait_for(servo)
     assert (end["state"], end["stream"]["x-awpd.refused_count"]) == ("preempted", 0)
@@ -36,12 +38,18 @@ def test_the_channels_agree_with_each_other_and_the_manifest(daemon):
     agent = Agent(daemon).open(subscribe=["proprio", "arm_state", "awp.tf"])
     move = agent.submit("move_to_pose", pose(0.3, -0.2, 0.2))
     state = wait_until(lambda: (state := agent.observe("arm_state"))["phase"] == "moving" and state)
-    assert (state["action_id"], state["target_m"]) == (move, pytest.approx([0.3, -0.2, 0.2], abs=1e-6))
+    assert (state["action_id"], state["target_m"]) == (
+        move,
+        pytest.approx([0.3, -0.2, 0.2], abs=1e-6),
+    )
     assert agent.outcome(move) == ("completed", None)
     proprio, (tip,) = agent.observe(), agent.observe("awp.tf")["transforms"]
     assert proprio["p_m"] == pytest.approx([0.3, -0.2, 0.2], abs=1e-5) == tip["p_m"]
     assert proprio["q_xyzw"] == pytest.approx([0, 0, 0, 1], abs=1e-5) == tip["q"]
-    channels, envelope = agent.manifest["observation_channels"], agent.ready["granted"]["envelopes"][0]
+    channels, envelope = (
+        agent.manifest["observation_channels"],
+        agent.ready["granted"]["envelopes"][0],
+    )
     assert [each["id"] for each in channels[:3]] == ["proprio", "arm_state", "gripper_state"]
     assert [joint["name"] for joint in envelope["x-awpd.joints"]] == channels[0]["schema"]["joints"]
     assert len(proprio["q_rad"]) == len(proprio["dq_radps"]) == 7
@@ -52,7 +60,9 @@ def test_the_measured_state_lags_the_command(daemon):
     agent = Agent(daemon).open(subscribe=["proprio_packed"])
     agent.submit("move_to_pose", pose(0.0, 0.45, 0.4))
     time.sleep(0.5)
-    values = memoryview(base64.b64decode(agent.latest[agent.channels["proprio_packed"]]["payload_b64"])).cast("d")
+    values = memoryview(
+        base64.b64decode(agent.latest[agent.channels["proprio_packed"]]["payload_b64"])
+    ).cast("d")
     q, dq, commanded = values[13], values[20], values[27]
     assert 0.005 < (commanded - q) / dq < 0.01
 
@@ -62,7 +72,10 @@ def test_a_replacing_move_ends_on_its_own_target(daemon):
     first = agent.submit("move_to_pose", pose(0.45, 0.45, 0.7))
     time.sleep(0.5)
     second = agent.submit("move_to_pose", pose(0.1, -0.1, 0.3))
-    assert (agent.outcome(first), agent.outcome(second)) == (("preempted", None), ("completed", None))
+    assert (agent.outcome(first), agent.outcome(second)) == (
+        ("preempted", None),
+        ("completed", None),
+    )
     assert agent.observe()["p_m"] == pytest.approx([0.1, -0.1, 0.3], abs=1e-5)
 
 
@@ -127,12 +140,20 @@ def test_sliding_joints_are_in_metres(new_daemon, tmp_path):
     urdf = (ROOT / "tests/robots/two_joints.urdf").read_text()
     urdf = urdf.replace('"j1" type="revolute"', '"j1" type="prismatic"')
     (tmp_path / "lift.urdf").write_text(urdf.replace('"-2.0" upper="2.0"', '"-0.1" upper="0.1"', 1))
-    limits = "max_acceleration_radps2 = 5\nmax_jerk_radps3 = 50\nmax_acceleration_mps2 = 2\nmax_jerk_mps3 = 20"
-    daemon = new_daemon(f'{PATIENT}\n[[robot]]\nurdf = "../lift.urdf"\n[robot.all_joints]\n{limits}').start()
+    limits = "max_acceleration_radps2 = 5\nmax_jerk_radps3 = 50\n"
+    limits += "max_acceleration_mps2 = 2\nmax_jerk_mps3 = 20"
+    daemon = new_daemon(
+        f'{PATIENT}\n[[robot]]\nurdf = "../lift.urdf"\n[robot.all_joints]\n{limits}'
+    ).start()
     agent = Agent(daemon).open()
-    assert agent.outcome(agent.submit("move_joints", {"q_rad": [0.3], "q_m": [0.05]})) == ("completed", None)
+    assert agent.outcome(agent.submit("move_joints", {"q_rad": [0.3], "q_m": [0.05]})) == (
+        "completed",
+        None,
+    )
     proprio = agent.observe()
-    assert [*proprio["q_m"], *proprio["q_rad"], proprio["p_m"][2]] == pytest.approx([0.05, 0.3, 0.25], abs=1e-4)
+    assert [*proprio["q_m"], *proprio["q_rad"], proprio["p_m"][2]] == pytest.approx(
+        [0.05, 0.3, 0.25], abs=1e-4
+    )
     agent.submit("servo")
     agent.command(json.dumps({"dq_radps": [0], "dq_mps": [-0.05]}).encode())
     wait_until(lambda: agent.observe()["dq_mps"] == pytest.approx([-0.05], abs=1e-3))

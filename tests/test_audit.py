@@ -86,7 +86,9 @@ def test_no_frame_is_lost_or_doubled_when_the_gateway_is_killed(new_daemon, star
     wait_until(lambda: daemon.status()["cycle"] > cycle + 200)
     os.kill(gateway, signal.SIGKILL)
     wait_until(lambda: ", closed" in daemon.command("audit", "verify").stdout)
-    seqs = [each["body"]["seq"] for each in records(log) if each["body"].get("method") == "obs.frame"]
+    seqs = [
+        each["body"]["seq"] for each in records(log) if each["body"].get("method") == "obs.frame"
+    ]
     assert seqs == list(range(1, len(seqs) + 1)) and len(seqs) >= written + 200
 
 
@@ -124,7 +126,11 @@ def hold_the_audit_lock(daemon):
     """The writer waits for this lock, as it would for a stalled disk."""
     daemon.audit_dir.mkdir(parents=True)
     script = "echo held; cat"
-    holder = subprocess.Popen(["flock", daemon.audit_dir, "sh", "-c", script], stdin=subprocess.PIPE, stdout=subprocess.PIPE)
+    holder = subprocess.Popen(
+        ["flock", daemon.audit_dir, "sh", "-c", script],
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+    )
     holder.stdout.readline()
     return holder
 
@@ -132,8 +138,12 @@ def hold_the_audit_lock(daemon):
 @pytest.mark.parametrize(
     "until_stopped", [False, pytest.param(True, marks=[pytest.mark.slow, pytest.mark.timeout(300)])]
 )
-def test_a_stalled_writer_is_ridden_out_then_stops_the_arm_and_loses_nothing(new_daemon, start_policy, until_stopped):
-    daemon = new_daemon(mock_config(safety="stream_watchdog_ms = 2000", top="[audit]\nsegment_mb = 500"))
+def test_a_stalled_writer_is_ridden_out_then_stops_the_arm_and_loses_nothing(
+    new_daemon, start_policy, until_stopped
+):
+    daemon = new_daemon(
+        mock_config(safety="stream_watchdog_ms = 2000", top="[audit]\nsegment_mb = 500")
+    )
     holder = hold_the_audit_lock(daemon)
     policy = start_policy(daemon.start(), "stream", "0.01", "0")
     time.sleep(11)
@@ -144,5 +154,7 @@ def test_a_stalled_writer_is_ridden_out_then_stops_the_arm_and_loses_nothing(new
     holder.communicate()
     daemon.terminate()
     (log,) = daemon.audit_dir.glob("*.jsonl")
-    seqs = [each["body"]["seq"] for each in records(log) if each["body"].get("method") == "obs.frame"]
+    seqs = [
+        each["body"]["seq"] for each in records(log) if each["body"].get("method") == "obs.frame"
+    ]
     assert len(seqs) > 5000 and seqs == list(range(1, len(seqs) + 1))

@@ -25,9 +25,12 @@ BAD_SETPOINTS = [
 
 @pytest.mark.parametrize("policy", ["reject", "clamp"])
 @pytest.mark.parametrize(
-    ("binding", "packed"), [("inline", False), ("inline", True), ("ws", False), ("ws", True), ("shm", True)]
+    ("binding", "packed"),
+    [("inline", False), ("inline", True), ("ws", False), ("ws", True), ("shm", True)],
 )
-def test_bad_setpoints_are_refused_with_a_reason_and_feed_no_watchdog(new_daemon, binding, packed, policy):
+def test_bad_setpoints_are_refused_with_a_reason_and_feed_no_watchdog(
+    new_daemon, binding, packed, policy
+):
     envelope = f'[robot.envelope]\non_violation = "{policy}"'
     daemon = new_daemon(mock_config(envelope, "stream_watchdog_ms = 150")).start()
     agent = Agent(daemon).open().use(binding)
@@ -91,7 +94,13 @@ def test_malformed_messages_get_errors_and_the_session_goes_on(daemon):
             agent.answer(None)
         assert error.value.code == code, text[:80]
     for method in ["action.submit", "action.cancel", "obs.subscribe", "ping"]:
-        for params in [None, 7, [], ["a", "stop", {}, None, None, None, None, None], {"action_id": 7}]:
+        for params in [
+            None,
+            7,
+            [],
+            ["a", "stop", {}, None, None, None, None, None],
+            {"action_id": 7},
+        ]:
             agent.send(id="odd", method=method, params=params)
             with pytest.raises(AwpError) as error:
                 agent.answer("odd")
@@ -110,14 +119,28 @@ def test_malformed_messages_get_errors_and_the_session_goes_on(daemon):
         ("move_to_pose", pose(0.1, 0, 0.4) | {"max_velocity": 0.1}, {}, 3001, "max_velocity_mps"),
         ("move_to_pose", pose(0.1, 0, 0.4) | {"max_velocity_mps": 0}, {}, 3001, "above 0"),
         ("move_to_pose", pose(0.1, 0, 0.4) | {"max_velocity_mps": 9}, {}, 4002, "0.5 or less"),
-        ("move_to_pose", {"pose": {"frame": "base", "p_m": [0, 0, 0.3], "q": [0] * 4}}, {}, 3001, "unit"),
-        ("move_to_pose", pose(0.1, 0, 0.4), {"basis_ts_mono_ns": None}, 3007, "give basis_ts_mono_ns"),
+        (
+            "move_to_pose",
+            {"pose": {"frame": "base", "p_m": [0, 0, 0.3], "q": [0] * 4}},
+            {},
+            3001,
+            "unit",
+        ),
+        (
+            "move_to_pose",
+            pose(0.1, 0, 0.4),
+            {"basis_ts_mono_ns": None},
+            3007,
+            "give basis_ts_mono_ns",
+        ),
         ("move_to_pose", pose(0.1, 0, 0.4), {"basis_ts_mono_ns": 10**12}, 3007, "future"),
         ("move_to_pose", pose(0.1, 0, 0.4), {"deadline_ms": 0}, 1002, "nonzero"),
         ("move_to_pose", pose(0.1, 0, 0.4), {"action_id": "x" * 129}, 1002, "128"),
     ],
 )
-def test_a_bad_submission_names_its_fault_and_moves_nothing(daemon, kind, params, fields, code, words):
+def test_a_bad_submission_names_its_fault_and_moves_nothing(
+    daemon, kind, params, fields, code, words
+):
     agent, before = Agent(daemon).open(), daemon.arm()["q"]
     with pytest.raises(AwpError) as error:
         agent.submit(kind, params, **fields)
@@ -182,8 +205,12 @@ def test_a_flood_is_slowed_and_disturbs_no_other_session(new_daemon, start_polic
     agent = {"name": "flood", "version": "0", "vendor": "awpd"}
     hello = {"protocol_versions": ["0.1"], "agent": agent, "consumes_modalities": ["none"]}
     flooder.send(json.dumps({"jsonrpc": "2.0", "id": 0, "method": "initialize", "params": hello}))
-    text = json.dumps({"jsonrpc": "2.0", "id": 1, "method": method, "params": {"origin_ns": 0}}).encode()
-    flood = (bytes([0x81, 0x80 | len(text), 0, 0, 0, 0]) + text) * (20_000 if method == "ping" else 1500)
+    text = json.dumps(
+        {"jsonrpc": "2.0", "id": 1, "method": method, "params": {"origin_ns": 0}}
+    ).encode()
+    flood = (bytes([0x81, 0x80 | len(text), 0, 0, 0, 0]) + text) * (
+        20_000 if method == "ping" else 1500
+    )
 
     def send():
         with pytest.raises(OSError):

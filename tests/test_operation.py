@@ -60,7 +60,10 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path):
     urdf = tmp_path / "saved.urdf"
     urdf.write_bytes(b"\xef\xbb\xbf" + TWO_JOINTS.read_bytes().replace(b"\n", b"\r\n"))
     saved = text.replace(str(TWO_JOINTS), "saved.urdf").replace("1.0", "1").replace("900", "900.0")
-    assert check(tmp_path, "\ufeff" + saved.replace(" = ", "\t=  ").replace("\n", " \r\n")).stdout == clean
+    assert (
+        check(tmp_path, "\ufeff" + saved.replace(" = ", "\t=  ").replace("\n", " \r\n")).stdout
+        == clean
+    )
 
 
 def test_the_documented_config_is_valid(tmp_path):
@@ -97,7 +100,9 @@ def test_a_simulated_robot_runs_without_privileges_and_status_says_so(new_daemon
 
 
 def fields(path):
-    return dict(line.split(":\t", 1) for line in Path(path).read_text().splitlines() if ":\t" in line)
+    return dict(
+        line.split(":\t", 1) for line in Path(path).read_text().splitlines() if ":\t" in line
+    )
 
 
 def test_status_tells_the_truth_about_the_threads(daemon):
@@ -141,6 +146,12 @@ def test_a_long_state_path_and_the_token_survive_a_restart(new_daemon):
 def test_the_demo_tells_its_story():
     began = time.monotonic()
     story = awpd("demo").stdout
-    for part in ["drew a circle", "AWP_ENVELOPE_EXCEEDED", "SIGKILL", "braking began", "none broken"]:
+    for part in [
+        "drew a circle",
+        "AWP_ENVELOPE_EXCEEDED",
+        "SIGKILL",
+        "braking began",
+        "none broken",
+    ]:
         assert part in story
     assert time.monotonic() - began < 15

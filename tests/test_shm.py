@@ -32,7 +32,9 @@ def test_frames_are_awp_frames_and_each_is_in_the_audit_log(daemon):
     assert first["channel_id"] == agent.channels["proprio_packed"]
     assert later["seq"] - first["seq"] == later["cycle"] - first["cycle"]
     assert later["ts_mono_ns"] + agent.attachment.regions["clock_origin_ns"] <= time.monotonic_ns()
-    assert later["p_m"] == pytest.approx([0, 0, 0.4]) and list(later["q"]) == agent.observe()["q_rad"]
+    assert (
+        later["p_m"] == pytest.approx([0, 0, 0.4]) and list(later["q"]) == agent.observe()["q_rad"]
+    )
     agent.close()
     assert agent.attachment.link.recv(1) == b""
     time.sleep(0.05)
@@ -40,7 +42,9 @@ def test_frames_are_awp_frames_and_each_is_in_the_audit_log(daemon):
     daemon.terminate()
     assert agent.attachment.read_observation() == last, "the writes went on after the close"
     log = (daemon.audit_dir / f"{agent.ready['session_id']}.jsonl").read_text()
-    assert all(hashlib.sha256(frame["payload"]).hexdigest() in log for frame in (first, later, last))
+    assert all(
+        hashlib.sha256(frame["payload"]).hexdigest() in log for frame in (first, later, last)
+    )
 
 
 def test_an_agent_that_stops_reading_gets_fewer_frames_until_it_reads_again(daemon):
@@ -110,7 +114,10 @@ def test_a_scribbled_region_harms_only_its_own_stream(new_daemon):
 def test_a_wrong_handshake_is_refused_with_a_reason(daemon, wrong):
     agent = Agent(daemon).open()
     link = shm.connect(agent.ready["stream_endpoints"][0]["x-awpd.socket"])
-    shm.send(link, **{"type": "attach", "version": 1, "session_token": agent.ready["session_token"]} | wrong)
+    shm.send(
+        link,
+        **{"type": "attach", "version": 1, "session_token": agent.ready["session_token"]} | wrong,
+    )
     answer, fds = shm.receive(link)
     assert (answer["type"], fds) == ("refused", []) and answer["reason"]
 
@@ -120,7 +127,9 @@ def test_attachments_leave_nothing_behind(daemon):
 
     def held():
         maps = Path(f"/proc/{status['rt_pid']}/maps").read_text().count("memfd:awpd-")
-        return [maps] + [len(os.listdir(f"/proc/{status[key]}/fd")) for key in ("rt_pid", "gateway_pid")]
+        return [maps] + [
+            len(os.listdir(f"/proc/{status[key]}/fd")) for key in ("rt_pid", "gateway_pid")
+        ]
 
     time.sleep(0.1)
     before = held()

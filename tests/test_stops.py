@@ -62,8 +62,12 @@ def test_a_policy_that_stops_streaming_stops_the_arm(new_daemon, start_policy, f
     applied = [each for each in records if each["body"].get("verdict") == "Applied"]
     first_frame = next(each for each in records if each["kind"] == "frame")["body"]
     origins = commands.times_ns - first_frame["ts_mono_ns"]
-    samples = [each["body"]["ts_mono_ns"] for each in records if each["body"].get("method") == "obs.frame"]
-    origin_ns = next(each for each in origins if np.isin(each + np.array(samples[:20]), commands.times_ns).all())
+    samples = [
+        each["body"]["ts_mono_ns"] for each in records if each["body"].get("method") == "obs.frame"
+    ]
+    origin_ns = next(
+        each for each in origins if np.isin(each + np.array(samples[:20]), commands.times_ns).all()
+    )
     fed = np.searchsorted(commands.times_ns, origin_ns + applied[-1]["ts_mono_ns"]) - 1
     assert braking - fed <= 102
     assert commands.times_ns[braking] - commands.times_ns[fed] >= 100e6
@@ -99,7 +103,9 @@ def test_a_stop_starts_from_the_command_though_the_robot_lags(new_daemon, start_
 
 @pytest.mark.parametrize("end", ["hold", "torque_off"])
 def test_two_sigterms_give_one_smooth_stop_and_the_end_state(new_daemon, start_policy, end):
-    config = mock_config(FROM_THE_LEFT, PATIENT).replace("[[robot]]", f'[[robot]]\non_exit = "{end}"')
+    config = mock_config(FROM_THE_LEFT, PATIENT).replace(
+        "[[robot]]", f'[[robot]]\non_exit = "{end}"'
+    )
     daemon = new_daemon(config).start()
     policy = start_policy(daemon, "stream", "0.5", "0")
     os.killpg(daemon.process.pid, signal.SIGTERM)
@@ -252,7 +258,9 @@ def test_a_stall_beyond_the_drivers_tolerance_ends_in_a_named_stop(new_daemon):
     assert daemon.status()["overruns"] >= 390
 
 
-@pytest.mark.parametrize("robot", ["paces_loop = true", "sample_period_ms = 10\nresolution = 0.0015"])
+@pytest.mark.parametrize(
+    "robot", ["paces_loop = true", "sample_period_ms = 10\nresolution = 0.0015"]
+)
 def test_a_robot_with_its_own_clock_or_a_slow_bus_moves_without_a_false_alarm(new_daemon, robot):
     daemon = new_daemon(mock_config(robot)).start()
     daemon.wait_for_state("idle")

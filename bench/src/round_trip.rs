@@ -27,9 +27,13 @@ type Payload = [u8; 256];
 #[repr(C)]
 struct Shared {
     magic: Line,
-    slots: [FrameSlot; 2],
-    seqlocks: [Seqlock; 2],
+    slots: [Page<FrameSlot>; 2],
+    seqlocks: [Page<Seqlock>; 2],
 }
+
+/// The binding's two directions are separate mappings, so no prefetcher strays from one to the other.
+#[repr(C, align(4096))]
+struct Page<T>(T);
 
 #[allow(unsafe_code)]
 // SAFETY: every field is built from `#[repr(C)]` structs and arrays of atomics.
@@ -94,10 +98,10 @@ impl End {
     #[inline]
     fn send(&mut self, transport: usize, payload: &Payload) -> anyhow::Result<()> {
         match transport {
-            0 => self.shared.slots[self.outgoing].write(payload),
+            0 => self.shared.slots[self.outgoing].0.write(payload),
             1 => drop(self.publisher.loan_uninit()?.write_payload(*payload).send()?),
             _ => {
-                let Seqlock { version, words } = &self.shared.seqlocks[self.outgoing];
+                let Seqlock { version, words } = &self.shared.seqlocks[self.outgoing].0;
                 let before = version.load(Ordering::Relaxed);
                 version.store(before + 1, Ordering::Relaxed);
                 fence(Ordering::Release);
@@ -114,7 +118,10 @@ impl End {
     fn receive(&mut self, transport: usize, payload: &mut Payload) -> anyhow::Result<()> {
         let (incoming, mut polls) = (1 - self.outgoing, 0..POLLS_MAX);
         let received = match transport {
-            0 => polls.any(|_| self.shared.slots[incoming].read(&mut self.seen, payload).is_ok()),
+            0 => {
+                let slot = &self.shared.slots[incoming].0;
+                polls.any(|_| slot.poll(self.seen) && slot.read(&mut self.seen, payload).is_ok())
+            }
             1 => polls.any(|_| {
                 matches!(
                     self.subscriber.receive().map(|sample| sample.map(|sample| *payload = *sample)),
@@ -123,7 +130,7 @@ impl End {
             }),
             _ => {
                 polls.any(|_| {
-                    let Seqlock { version, words } = &self.shared.seqlocks[incoming];
+                    let Seqlock { version, words } = &self.shared.seqlocks[incoming].0;
                     let before = version.load(Ordering::Acquire);
                     if before == self.seen_version || before % 2 == 1 {
                         return false;

@@ -61,9 +61,14 @@ impl<const WORDS: usize> Ring<WORDS> {
         self.released.raise_to(position.0);
     }
 
-    fn words_from(&self, position: u64) -> impl Iterator<Item = &AtomicU64> {
+    fn store(&self, position: u64, bytes: &[u8]) {
         let (wrapped, first) = self.words.split_at(position as usize % WORDS);
-        first.iter().chain(wrapped)
+        words::store(words::store(bytes, first), wrapped);
+    }
+
+    fn load(&self, position: u64, bytes: &mut [u8]) {
+        let (wrapped, first) = self.words.split_at(position as usize % WORDS);
+        words::load(words::load(bytes, first), wrapped);
     }
 }
 
@@ -88,8 +93,8 @@ impl Producer {
         }
         let header = u64::from(tag) << 32 | (head_words * 8 + tail.len()) as u64;
         ring.words[self.position as usize % WORDS].store(header, Ordering::Relaxed);
-        words::store(head, ring.words_from(self.position.wrapping_add(1)));
-        words::store(tail, ring.words_from(self.position.wrapping_add(1 + head_words as u64)));
+        ring.store(self.position.wrapping_add(1), head);
+        ring.store(self.position.wrapping_add(1 + head_words as u64), tail);
         self.position = self.position.wrapping_add(words as u64);
         // Publishes the record; pairs with the load in `Consumer::pop`.
         ring.written.store(self.position);
@@ -116,7 +121,7 @@ impl Consumer {
             self.position = written;
             return Err(Corrupt);
         }
-        words::load(&mut buffer[..len], ring.words_from(self.position.wrapping_add(1)));
+        ring.load(self.position.wrapping_add(1), &mut buffer[..len]);
         self.position = self.position.wrapping_add(words);
         Ok(Some(((header >> 32) as u32, &buffer[..len])))
     }

@@ -42,21 +42,30 @@ impl<const WORDS: usize> Slot<WORDS> {
     /// Replaces the content. Readers get [`Miss::Invalid`] if `bytes` exceeds the capacity.
     #[inline]
     pub fn write(&self, bytes: &[u8]) {
+        // Word 6 starts the second cache line.
+        let used = &self.words[..bytes.len().div_ceil(8).min(WORDS)];
+        used.iter().skip(6).step_by(8).for_each(words::prefetch_for_write);
+        words::prefetch_for_write(&self.version);
         // `| 1` also carries on after a writer that died in mid-write.
         let writing = self.version.load(Ordering::Relaxed) | 1;
         self.version.store(writing, Ordering::Relaxed);
         // Whoever sees a word below also sees the odd version; pairs with the second fence in `read`.
         fence(Ordering::Release);
         self.len_bytes.store(bytes.len() as u64, Ordering::Relaxed);
-        words::store(bytes, self.words.iter());
+        words::store(bytes, &self.words);
         // Publishes the words; pairs with the first fence in `read`.
         self.version.store(writing.wrapping_add(1), Ordering::Release);
     }
 
-    /// A cheap look, for polling.
+    /// One look of a polling loop. It pauses if nothing is new: a reader that looks without pause
+    /// keeps taking the first cache line back from the writer.
     #[inline]
-    pub fn has_changed(&self, seen: Seen) -> bool {
-        self.version.load(Ordering::Relaxed) != seen.0
+    pub fn poll(&self, seen: Seen) -> bool {
+        let changed = self.version.load(Ordering::Relaxed) != seen.0;
+        if !changed {
+            core::hint::spin_loop();
+        }
+        changed
     }
 
     /// Copies the content into `buffer`, if it is newer than `seen`.
@@ -72,7 +81,7 @@ impl<const WORDS: usize> Slot<WORDS> {
             fence(Ordering::Acquire);
             let stated = self.len_bytes.load(Ordering::Relaxed);
             let len = stated.min(buffer.len().min(Self::CAPACITY_BYTES) as u64) as usize;
-            words::load(&mut buffer[..len], self.words.iter());
+            words::load(&mut buffer[..len], &self.words);
             fence(Ordering::Acquire);
             if version & 1 == 0 && version == self.version.load(Ordering::Relaxed) {
                 *seen = Seen(version);

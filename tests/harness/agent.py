@@ -29,7 +29,9 @@ def pose(*p_m):
 
 
 def binary_frame(channel_id, seq, ts_mono_ns, payload):
-    return struct.pack("<4sBBHQQI", b"AWPF", 1, 0, channel_id, seq, ts_mono_ns, len(payload)) + payload
+    return (
+        struct.pack("<4sBBHQQI", b"AWPF", 1, 0, channel_id, seq, ts_mono_ns, len(payload)) + payload
+    )
 
 
 def packed_setpoint(key, values):
@@ -95,7 +97,9 @@ class Agent:
         if embodiment:
             params["embodiment"] = embodiment
         channels = [each if isinstance(each, dict) else {"channel": each} for each in subscribe]
-        return self._adopt(self.call("session.open", mode="streaming", subscribe=channels, **params))
+        return self._adopt(
+            self.call("session.open", mode="streaming", subscribe=channels, **params)
+        )
 
     def resume(self, old):
         self.seq, self.actions = old.seq, old.actions
@@ -104,7 +108,9 @@ class Agent:
 
     def _adopt(self, ready):
         self.ready = ready
-        self.channels = {each["channel"]: each["channel_id"] for each in ready["granted"]["channels"]}
+        self.channels = {
+            each["channel"]: each["channel_id"] for each in ready["granted"]["channels"]
+        }
         # The pong's stamp is at most as late as now, so this clock is never ahead.
         self.offset_ns = self.call("ping", origin_ns=0)["receive_ns"] - time.monotonic_ns()
         return self
@@ -135,7 +141,9 @@ class Agent:
 
     def wait_for(self, action_id, states=TERMINAL):
         def found():
-            return next((each for each in self.statuses(action_id) if each["state"] in states), None)
+            return next(
+                (each for each in self.statuses(action_id) if each["state"] in states), None
+            )
 
         return wait_until(found, what=f"{action_id} to be {states}")
 
@@ -150,7 +158,9 @@ class Agent:
         return wait_until(found, what=name)
 
     def use(self, binding):
-        endpoint = next(each for each in self.ready["stream_endpoints"] if each["binding"] == binding)
+        endpoint = next(
+            each for each in self.ready["stream_endpoints"] if each["binding"] == binding
+        )
         if binding == "ws":
             self.stream = websocket(endpoint["url"], self.ready["session_token"], max_queue=None)
             self.call("ping", origin_ns=0)

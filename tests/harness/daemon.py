@@ -1,5 +1,6 @@
 """A real `awpd run`, in a state directory of its own."""
 
+import contextlib
 import json
 import os
 import signal
@@ -107,9 +108,7 @@ class Daemon:
 
     def destroy(self):
         if self.process is not None:
-            try:
+            with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
-            except ProcessLookupError:
-                pass
             self.process.wait()
             assert "panicked" not in self.log(), self.log()

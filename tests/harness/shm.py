@@ -46,7 +46,11 @@ class Attachment:
     def read_observation(self):
         version, length = struct.unpack_from("<QQ", self.observations, 128)
         frame = self.observations[144 : 144 + length]
-        if version == 0 or version % 2 or struct.unpack_from("<Q", self.observations, 128)[0] != version:
+        if (
+            version == 0
+            or version % 2
+            or struct.unpack_from("<Q", self.observations, 128)[0] != version
+        ):
             return None
         flags, channel_id, seq, ts_mono_ns, size = struct.unpack_from("<5xBHQQI", frame)
         self.words[128 // 8] = seq

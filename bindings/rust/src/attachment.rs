@@ -223,12 +223,7 @@ impl Attachment {
             }
             self.riser.sleep_before(due_ns);
             // The clock is slower to read than the slot, so it is read less often.
-            for _ in 0..16 {
-                if lane.frame.has_changed(self.seen) {
-                    break;
-                }
-                std::hint::spin_loop();
-            }
+            let _changed = (0..16).any(|_| lane.frame.poll(self.seen));
         }
     }
 

@@ -40,7 +40,6 @@ pub async fn serve(
 ) {
     let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES);
     let mut purpose = None;
-    #[expect(clippy::result_large_err, reason = "tungstenite fixes the callback's type")]
     let admit = |request: &_, mut response| {
         let check_session = |token: &str| {
             hub.borrow_mut().with_world_as_is(|world, _| world.stream_session(token).map(drop))

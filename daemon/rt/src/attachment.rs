@@ -181,7 +181,7 @@ impl Attachment {
             .get(robot)
             .map(|grant| grant.command_channel)
             .filter(|id| *id != 0)?;
-        if !self.commands.robots[robot].frame.has_changed(self.feeds[robot].command_seen) {
+        if !self.commands.robots[robot].frame.poll(self.feeds[robot].command_seen) {
             return None;
         }
         let mut bytes = [0; FrameSlot::CAPACITY_BYTES];

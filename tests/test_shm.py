@@ -84,7 +84,7 @@ def test_the_regions_are_sealed(daemon):
             lambda fd=fd: os.ftruncate(fd, 0),
             lambda fd=fd: os.ftruncate(fd, 1 << 20),
             lambda fd=fd: os.pwrite(fd, b"x", 0),
-            lambda fd=fd: mmap.mmap(fd, 8768),
+            lambda fd=fd: mmap.mmap(fd, 4096),
         ]:
             with pytest.raises(PermissionError):
                 change()

@@ -11,7 +11,7 @@ from harness.daemon import ROOT, wait_until
 PATIENT = "[safety]\nstream_watchdog_ms = 2000"
 
 
-@pytest.mark.parametrize("binding", ["inline", "ws"])
+@pytest.mark.parametrize("binding", ["inline", "ws", "shm"])
 def test_every_kind_of_json_setpoint_moves_the_arm_as_asked(new_daemon, binding):
     daemon = new_daemon(PATIENT).start()
     agent = Agent(daemon).open().use(binding)
@@ -19,7 +19,7 @@ def test_every_kind_of_json_setpoint_moves_the_arm_as_asked(new_daemon, binding)
     servo = agent.submit("servo")
 
     def stream_until(key, values, reached):
-        wait_until(lambda: agent.stream_for(0.02, key, values) or reached(daemon.arm()), what=key)
+        agent.hold(lambda: reached(daemon.arm()), **{key: values})
 
     target = [home[0] + 0.1, *home[1:]]
     stream_until("q_rad", target, lambda arm: arm["q"] == pytest.approx(target, abs=1e-5))
@@ -43,7 +43,7 @@ def test_the_channels_agree_with_each_other_and_the_manifest(daemon):
         pytest.approx([0.3, -0.2, 0.2], abs=1e-6),
     )
     assert agent.outcome(move) == ("completed", None)
-    proprio, (tip,) = agent.observe(), agent.observe("awp.tf")["transforms"]
+    proprio, (*_, tip) = agent.observe(), agent.observe("awp.tf")["transforms"]
     assert proprio["p_m"] == pytest.approx([0.3, -0.2, 0.2], abs=1e-5) == tip["p_m"]
     assert proprio["q_xyzw"] == pytest.approx([0, 0, 0, 1], abs=1e-5) == tip["q"]
     channels, envelope = (
@@ -63,7 +63,7 @@ def test_the_measured_state_lags_the_command(daemon):
     values = memoryview(
         base64.b64decode(agent.latest[agent.channels["proprio_packed"]]["payload_b64"])
     ).cast("d")
-    q, dq, commanded = values[13], values[20], values[27]
+    q, dq, commanded = values[15], values[22], values[29]
     assert 0.005 < (commanded - q) / dq < 0.01
 
 

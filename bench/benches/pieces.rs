@@ -13,9 +13,9 @@ fn pieces(criterion: &mut Criterion) {
     let arm = builtin::arm();
     let dq = joints(&[0.1; 7]);
     criterion
-        .bench_function("tip", |bench| bench.iter(|| arm.chain.tip(black_box(&arm.home), &dq)));
+        .bench_function("tip", |bench| bench.iter(|| arm.chain().tip(black_box(&arm.home), &dq)));
     criterion.bench_function("pose and jacobian", |bench| {
-        bench.iter(|| arm.chain.pose_and_jacobian(black_box(&arm.home)))
+        bench.iter(|| arm.chain().pose_and_jacobian(black_box(&arm.home)))
     });
 
     let (mut limiter, mut cycle) = (Limiter::at_rest(&arm, arm.home), 0_u32);

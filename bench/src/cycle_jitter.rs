@@ -1,6 +1,7 @@
 //! `cycle-jitter`: how late the cycle starts, beside `cyclictest`, with the other core loaded.
 
 use crate::daemon::{Served, serve};
+use crate::policy::Policy;
 use crate::process::{Cores, PRIORITY, Running, run_peer};
 use crate::row::{Figures, Row, histogram};
 use crate::{RUN_S, RUNS};
@@ -19,7 +20,7 @@ pub fn measure(cores: Cores) -> anyhow::Result<Row> {
     ]))?;
     let (mut ours, mut peer) = (Vec::new(), Vec::new());
     for _ in 0..RUNS {
-        ours.push(serve(cores, false)?);
+        ours.push(serve(cores, Policy::Swing)?);
         peer.push(cyclictest(cores)?);
     }
     stress.check()?;

@@ -1,13 +1,13 @@
 //! The shipped daemon with its defaults, serving a 1 kHz policy.
 
 use crate::RUN_S;
+use crate::policy::Policy;
 use crate::process::{Cores, CpuMeter, Running, own_role};
 use crate::row::{Figures, median};
 use anyhow::{Context, ensure};
-use awpd_client::{Options, Setpoint, Timing};
 use serde::Deserialize;
 use serde_json::Value;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -36,9 +36,10 @@ fn status(state_dir: &Path) -> anyhow::Result<Value> {
     )?)
 }
 
-pub fn serve(cores: Cores, sync: bool) -> anyhow::Result<Served> {
-    let dir = tempfile::tempdir()?;
-    let (state_dir, began) = (dir.path(), Instant::now());
+/// Returns the daemon once it answers, with its status.
+pub fn launch(cores: Cores, state_dir: &Path, config: &str) -> anyhow::Result<(Running, Value)> {
+    let config_path = state_dir.join("awpd.toml");
+    std::fs::write(&config_path, config)?;
     // This process keeps off the real-time core, and the daemon must see both.
     let (plain, both) = (awpd(state_dir)?, format!("{},{}", cores.other, cores.realtime));
     let mut command = Command::new("taskset");
@@ -46,19 +47,26 @@ pub fn serve(cores: Cores, sync: bool) -> anyhow::Result<Served> {
         .args(["-c", &both])
         .arg(plain.get_program())
         .args(plain.get_args())
-        .args(["run", "--port", "0"]);
+        .args(["run", "--port", "0", "--config"])
+        .arg(config_path);
     let daemon = Running::start(command.stderr(Stdio::null()))?;
     let first = (0..2000)
         .find_map(|_| status(state_dir).inspect_err(|_| sleep(Duration::from_millis(2))).ok());
-    let (first, start_ms) =
-        (first.context("the daemon did not start")?, began.elapsed().as_secs_f64() * 1000.0);
+    let first = first.context("the daemon did not start")?;
     ensure!(
         first["realtime"] == true,
         "the benchmarks need real-time privileges: {}",
         first["missing"]
     );
-    let mut policy =
-        Running::start(own_role("policy")?.arg(state_dir).args(sync.then_some("--sync")))?;
+    Ok((daemon, first))
+}
+
+pub fn serve(cores: Cores, policy: Policy) -> anyhow::Result<Served> {
+    let dir = tempfile::tempdir()?;
+    let (state_dir, began) = (dir.path(), Instant::now());
+    let (daemon, first) = launch(cores, state_dir, "")?;
+    let start_ms = began.elapsed().as_secs_f64() * 1000.0;
+    let mut policy = Running::start(own_role("policy")?.arg(state_dir).arg(format!("{policy:?}")))?;
     sleep(Duration::from_secs(1));
 
     let pids = [daemon.0.id(), u32::deserialize(&first["gateway_pid"])?];
@@ -115,19 +123,5 @@ impl Served {
             of(|run| run.resident_mib),
             of(|run| run.start_ms)
         )
-    }
-}
-
-/// Swings all seven joints with position setpoints, at up to four fifths of the tip's speed limit.
-pub fn policy(state_dir: PathBuf, sync: bool) -> anyhow::Result<()> {
-    const SWING_RAD: [f64; 7] = [0.1, 0.04, 0.05, -0.08, 0.2, 0.2, 0.3];
-    let mut robot = Options { state_dir: Some(state_dir), ..Options::default() }.connect()?;
-    robot.servo(if sync { Timing::SameCycle } else { Timing::NextCycle })?;
-    let start = robot.observe()?;
-    loop {
-        let time_s = (robot.observe()?.cycle() - start.cycle()) as f64 / 1000.0;
-        let swing = 1.0 - (2.8 * time_s).cos();
-        let q: [f64; 7] = std::array::from_fn(|joint| start.q()[joint] + SWING_RAD[joint] * swing);
-        robot.send(Setpoint::Position(&q))?;
     }
 }

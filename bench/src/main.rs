@@ -1,11 +1,14 @@
 //! Measures awpd beside its peers. `docs/performance.md` has the method.
 
 mod cycle_jitter;
+mod cycle_work;
 mod daemon;
+mod policy;
 mod process;
 mod round_trip;
 mod row;
 mod sense_to_act;
+mod stop_reaction;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use std::path::PathBuf;
@@ -30,19 +33,17 @@ struct Cli {
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
 enum RowName {
     CycleJitter,
+    CycleWork,
     ShmRoundTrip,
     SenseToAct,
+    StopReaction,
 }
 
 /// The other processes of a measurement.
 #[derive(Subcommand)]
 enum Role {
     #[command(hide = true)]
-    Policy {
-        state_dir: PathBuf,
-        #[arg(long)]
-        sync: bool,
-    },
+    Policy { state_dir: PathBuf, policy: policy::Policy },
     #[command(hide = true)]
     Echo { service: String },
 }
@@ -50,7 +51,7 @@ enum Role {
 fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
     match cli.role {
-        Some(Role::Policy { state_dir, sync }) => return daemon::policy(state_dir, sync),
+        Some(Role::Policy { state_dir, policy }) => return policy::run(state_dir, policy),
         Some(Role::Echo { service }) => return round_trip::echo(&service),
         None => {}
     }
@@ -65,6 +66,8 @@ fn main() -> anyhow::Result<()> {
     {
         let row = match name {
             RowName::CycleJitter => cycle_jitter::measure(cores),
+            RowName::CycleWork => cycle_work::measure(cores),
+            RowName::StopReaction => stop_reaction::measure(cores),
             RowName::ShmRoundTrip => round_trip::measure(cores),
             RowName::SenseToAct => sense_to_act::measure(cores),
         }?;

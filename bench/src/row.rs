@@ -27,6 +27,11 @@ impl Figures {
         Self { p50_us, p99_us, p999_us: Some(p999_us), max_us, cpu_percent }
     }
 
+    /// A bound that is given, not measured.
+    pub fn fixed(us: f64) -> Self {
+        Self { p50_us: us, p99_us: us, p999_us: Some(us), max_us: us, cpu_percent: None }
+    }
+
     /// The median of each figure.
     pub fn across(runs: &[Self]) -> Self {
         let of = |figure: fn(&Self) -> Option<f64>| median(runs.iter().filter_map(figure));

@@ -1,6 +1,7 @@
 //! `sense-to-act`: from an observation to its checked command, beside a bare DDS round trip.
 
 use crate::daemon::{Served, serve};
+use crate::policy::Policy;
 use crate::process::{Cores, Running, real_time, run_peer};
 use crate::row::{Figures, Row};
 use crate::{RUN_S, RUNS};
@@ -14,7 +15,7 @@ const LOOPBACK_ONLY: &str = r#"<General><Interfaces><NetworkInterface name="lo"/
 pub fn measure(cores: Cores) -> anyhow::Result<Row> {
     let (mut ours, mut peer) = (Vec::new(), Vec::new());
     for _ in 0..RUNS {
-        ours.push(serve(cores, true)?);
+        ours.push(serve(cores, Policy::SyncSwing)?);
         peer.push(ddsperf(cores)?);
     }
     Ok(Row {

@@ -3,13 +3,13 @@
 use crate::attachment::FrameSlot;
 use crate::ring::Ring;
 use crate::slot::Slot;
-use crate::{Line, MAX_ATTACHMENTS, MAX_ROBOTS, Region};
+use crate::{Line, MAX_ATTACHMENTS, MAX_ROBOTS, region};
 use core::mem::offset_of;
 use core::sync::atomic::AtomicU32;
 
 /// 8 MiB: about 17 s of one policy's frames at 1 kHz.
 pub type Journal = Ring<{ 1 << 20 }>;
-pub type Requests = Ring<{ 1 << 15 }>;
+pub type Requests = Ring<{ 1 << 17 }>;
 
 /// Tag of a journal record that is a [`Fact`](crate::records::Fact).
 pub const TAG_FACT: u32 = 1;
@@ -18,7 +18,7 @@ pub const TAG_FRAME: u32 = 2;
 /// Tag of a [`Request`](crate::records::Request).
 pub const TAG_REQUEST: u32 = 3;
 /// No record in either ring is longer.
-pub const MAX_RECORD_BYTES: usize = 32 * 1024;
+pub const MAX_RECORD_BYTES: usize = 144 * 1024;
 
 /// What the two processes share about one robot.
 #[repr(C)]
@@ -53,24 +53,16 @@ pub struct Arena {
     pub report: Slot<14>,
     pub lanes: [Lane; MAX_ROBOTS],
     /// One [`Grant`](crate::records::Grant) for each place in the table of attachments.
-    pub grants: [Slot<22>; MAX_ATTACHMENTS],
+    pub grants: [Slot<30>; MAX_ATTACHMENTS],
     pub requests: Requests,
     pub journal: Journal,
 }
 
-#[allow(unsafe_code)]
-// SAFETY: every field is built from `#[repr(C)]` structs and arrays of atomics.
-unsafe impl Region for Arena {
-    const MAGIC: [u8; 8] = *b"AWPDARN1";
-
-    fn magic(&self) -> &Line {
-        &self.magic
-    }
-}
+region!(Arena, b"AWPDARN1");
 
 const _: () = {
     assert!(size_of::<Lane>() == 2176);
     assert!(offset_of!(Arena, lanes) == 448);
     assert!(offset_of!(Arena, requests) % 64 == 0 && offset_of!(Arena, journal) % 64 == 0);
-    assert!(size_of::<Arena>() == 8_678_080);
+    assert!(size_of::<Arena>() == 9467584);
 };

@@ -1,8 +1,8 @@
-//! The two mappings that join one session to the real-time thread. `docs/shm-binding.md` is their
+//! The mappings that join one session to the real-time thread, and two more to the gateway. `docs/shm-binding.md` is their
 //! public definition, and the assertions below hold them to it.
 
 use crate::slot::Slot;
-use crate::{Line, MAX_ROBOTS, Region};
+use crate::{Line, MAX_ROBOTS, region};
 use core::mem::offset_of;
 
 /// Holds one AWP binary frame.
@@ -38,27 +38,37 @@ pub struct Commands {
     pub robots: [CommandLane; MAX_ROBOTS],
 }
 
-#[allow(unsafe_code)]
-// SAFETY: every field is built from `#[repr(C)]` structs and arrays of atomics.
-unsafe impl Region for Observations {
-    const MAGIC: [u8; 8] = *b"AWPDOBS1";
+pub type JsonSlot = Slot<1022>;
+pub type TransformsSlot = Slot<16382>;
 
-    fn magic(&self) -> &Line {
-        &self.magic
-    }
+/// The JSON channels, written by the gateway.
+#[repr(C)]
+pub struct JsonObservations {
+    magic: Line,
+    pub proprio: [JsonSlot; MAX_ROBOTS],
+    pub transforms: TransformsSlot,
 }
 
-#[allow(unsafe_code)]
-// SAFETY: every field is built from `#[repr(C)]` structs and arrays of atomics.
-unsafe impl Region for Commands {
-    const MAGIC: [u8; 8] = *b"AWPDCMD1";
-
-    fn magic(&self) -> &Line {
-        &self.magic
-    }
+/// JSON setpoints, read by the gateway.
+#[repr(C)]
+pub struct JsonCommands {
+    magic: Line,
+    /// For each of the observations' slots, the `seq` of a frame that the agent has read.
+    pub read_seqs: [Line; MAX_ROBOTS + 1],
+    pub setpoints: [JsonSlot; MAX_ROBOTS],
 }
+
+region!(Observations, b"AWPDOBS1");
+region!(Commands, b"AWPDCMD1");
+region!(JsonObservations, b"AWPDJOB1");
+region!(JsonCommands, b"AWPDJCM1");
 
 const _: () = {
+    assert!(
+        offset_of!(JsonObservations, transforms) == 65_600
+            && size_of::<JsonObservations>() == 196_672
+    );
+    assert!(offset_of!(JsonCommands, setpoints) == 640 && size_of::<JsonCommands>() == 66_176);
     assert!(size_of::<Line>() == 64);
     assert!(offset_of!(Observations, robots) == 64 && size_of::<Observations>() == 8256);
     assert!(offset_of!(ObservationLane, frame) == 64 && size_of::<ObservationLane>() == 1024);

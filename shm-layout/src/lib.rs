@@ -64,3 +64,21 @@ pub unsafe trait Region: Sync {
 
     fn magic(&self) -> &Line;
 }
+
+/// Marks one of this crate's layouts, which starts with `magic: Line`, as a [`Region`].
+#[cfg(not(loom))]
+macro_rules! region {
+    ($layout:ty, $magic:literal) => {
+        #[allow(unsafe_code)]
+        // SAFETY: every layout here is built from `#[repr(C)]` structs and arrays of atomics.
+        unsafe impl $crate::Region for $layout {
+            const MAGIC: [u8; 8] = *$magic;
+
+            fn magic(&self) -> &Line {
+                &self.magic
+            }
+        }
+    };
+}
+#[cfg(not(loom))]
+use region;

@@ -25,6 +25,7 @@ pub enum StopCause {
     JointRange,
     JointSpeed,
     TrackingError,
+    Force,
     BadSample,
     DriverFault,
     DriverSilent,
@@ -65,11 +66,18 @@ pub enum Verdict {
     OutOfOrder = 7,
     Stale = 8,
     FromFuture = 9,
-    Jump = 10,
-    JointRange = 11,
-    JointSpeed = 12,
-    OutsideBox = 13,
-    TipSpeed = 14,
+    WrongKind = 10,
+    NoGripper = 11,
+    Jump = 12,
+    JointRange = 13,
+    JointSpeed = 14,
+    OutsideBox = 15,
+    TipSpeed = 16,
+    GripperRange = 17,
+    Stiffness = 18,
+    Damping = 19,
+    Torque = 20,
+    Force = 21,
 }
 
 impl Verdict {
@@ -147,6 +155,10 @@ pub struct RobotState {
     pub tip_p_m: [f64; 3],
     pub tip_q_xyzw: [f64; 4],
     pub tip_v_mps: [f64; 3],
+    /// NaN if the driver does not measure it.
+    pub force_n: f64,
+    /// The driver's fault code plus one, or 0.
+    pub fault: u64,
     pub stream: StreamTally,
     pub last_stop: StopReport,
 }
@@ -200,8 +212,11 @@ pub enum RequestKind {
     #[default]
     Path,
     Servo,
-    /// As `Servo`, with the reply window open.
-    ServoSync,
+    Impedance,
+    /// Play the knots that come after the request, evenly over `duration_ns` from `start_ns`.
+    Chunk,
+    /// A `Path` to the park pose, as the safe state.
+    Park,
     /// Put a simulated robot back at its home.
     Reset,
 }
@@ -218,6 +233,18 @@ pub struct Request {
     pub clock_origin_ns: u64,
     /// Limits on the first three derivatives of a path's progress, which runs from 0 to 1.
     pub progress_limits: [f64; 3],
+    pub start_ns: u64,
+    pub duration_ns: u64,
+    pub flags: u64,
+}
+
+impl Request {
+    /// A stream gets the reply window.
+    pub const SYNC: u64 = 1;
+    /// Merge with the motion under way.
+    pub const BLEND: u64 = 2;
+    /// A stream may set the gripper; each of a chunk's knots ends in an opening.
+    pub const GRIPPER: u64 = 4;
 }
 
 /// What one attachment may do with one robot. A channel id of 0 means "nothing".
@@ -228,6 +255,8 @@ pub struct RobotGrant {
     pub command_channel: u16,
     /// An observation every this many cycles.
     pub period_cycles: u32,
+    /// Not 0 if observations show the arm's gripper.
+    pub shows_gripper: u64,
     /// The lowest `seq` that observations may carry.
     pub first_seq: u64,
 }
@@ -255,6 +284,8 @@ pub struct GatewayReport {
     pub audit_room_bytes: u64,
     pub audit_growth_bytes_per_s: u64,
     pub audit_backlog_bytes: u64,
+    /// Numbers the list of tokens that is in force.
+    pub tokens_version: u64,
 }
 
 /// Splits a ring record into its fixed head and the bytes after it.
@@ -266,4 +297,4 @@ pub fn split<T: CheckedBitPattern>(record: &[u8]) -> Option<(T, &[u8])> {
 // A ring pads a head to whole words, so `split` needs heads that are whole words already.
 const _: () = assert!(size_of::<Fact>() == 64);
 const _: () = assert!(size_of::<FrameNote>() == 24);
-const _: () = assert!(size_of::<Request>() == 56);
+const _: () = assert!(size_of::<Request>() == 80);

@@ -57,11 +57,16 @@ impl<const WORDS: usize> Slot<WORDS> {
         self.version.store(writing.wrapping_add(1), Ordering::Release);
     }
 
+    #[inline]
+    pub fn has_changed(&self, seen: Seen) -> bool {
+        self.version.load(Ordering::Relaxed) != seen.0
+    }
+
     /// One look of a polling loop. It pauses if nothing is new: a reader that looks without pause
     /// keeps taking the first cache line back from the writer.
     #[inline]
     pub fn poll(&self, seen: Seen) -> bool {
-        let changed = self.version.load(Ordering::Relaxed) != seen.0;
+        let changed = self.has_changed(seen);
         if !changed {
             core::hint::spin_loop();
         }

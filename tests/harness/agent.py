@@ -7,6 +7,7 @@ import struct
 import threading
 import time
 
+import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
@@ -45,8 +46,8 @@ def websocket(url, token, **options):
 
 
 class Agent:
-    def __init__(self, daemon, pings=True):
-        self.socket = websocket(daemon.url, daemon.token)
+    def __init__(self, daemon, pings=True, token=None):
+        self.socket = websocket(daemon.url, token or daemon.token)
         self.pings = pings
         self.answers, self.notes, self.latest = {}, [], {}
         self.calls = self.actions = self.seq = 0
@@ -120,6 +121,10 @@ class Agent:
 
     def observe(self, channel="proprio"):
         """The payload of a frame that arrives after this call."""
+        if self.attachment and channel in ("proprio", "awp.tf"):
+            old = wait_until(lambda: self.attachment.read_json(channel), what=channel)
+            new = wait_until(lambda: (new := self.attachment.read_json(channel)) != old and new)
+            return json.loads(new["payload"])
         self.latest.pop(self.channels[channel], None)
         frame = wait_until(lambda: self.latest.get(self.channels[channel]), what=channel)
         return json.loads(base64.b64decode(frame["payload_b64"]))
@@ -173,7 +178,7 @@ class Agent:
         self.seq += 1
         frame = (self.channels[channel], self.seq, max(0, self.clock_ns() + int(ahead_s * 1e9)))
         if self.attachment:
-            self.attachment.write_command(binary_frame(*frame, payload))
+            self.attachment.write_command(binary_frame(*frame, payload), "packed" in channel)
         elif self.stream:
             self.stream.send(binary_frame(*frame, payload))
         else:
@@ -186,6 +191,17 @@ class Agent:
             self.command(packed_setpoint(key, values), "servo_arm_packed", **options)
         else:
             self.command(json.dumps({key: values}).encode(), **options)
+
+    def hold(self, until, **setpoint):
+        """Streams one JSON setpoint until `until()` holds."""
+        payload = json.dumps(setpoint).encode()
+        return wait_until(lambda: self.command(payload) or until(), what=setpoint)
+
+    def refusal(self, type, params=None, **fields):
+        """The code and detail of a submission that must be refused."""
+        with pytest.raises(AwpError) as error:
+            self.submit(type, params, **fields)
+        return error.value.code, error.value.data["detail"]
 
     def stream_for(self, seconds, key, values, **options):
         until = time.monotonic() + seconds

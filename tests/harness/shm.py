@@ -24,8 +24,27 @@ def send(link, **message):
 
 
 def receive(link):
-    length, fds, _, _ = socket.recv_fds(link, 4, 2)
+    length, fds, _, _ = socket.recv_fds(link, 4, 4)
     return msgpack.unpackb(link.recv(struct.unpack("<I", length)[0])), fds
+
+
+def read_slot(region, offset):
+    version, length = struct.unpack_from("<QQ", region, offset)
+    frame = region[offset + 16 : offset + 16 + length]
+    if version == 0 or version % 2 or struct.unpack_from("<Q", region, offset)[0] != version:
+        return None
+    names = ("flags", "channel_id", "seq", "ts_mono_ns")
+    *values, size = struct.unpack_from("<5xBHQQI", frame)
+    return dict(zip(names, values, strict=True), payload=frame[-size:])
+
+
+def write_slot(region, offset, frame):
+    with memoryview(region).cast("Q") as words:
+        version = words[offset // 8] | 1
+        words[offset // 8] = version
+        words[offset // 8 + 1] = len(frame)
+        region[offset + 16 : offset + 16 + len(frame)] = frame
+        words[offset // 8] = (version + 1) % 2**64
 
 
 class Attachment:
@@ -39,36 +58,30 @@ class Attachment:
         self.observations = mmap.mmap(self.fds[0], 8256, prot=mmap.PROT_READ)
         self.commands = mmap.mmap(self.fds[1], 8768)
         assert (self.observations[:8], self.commands[:8]) == (b"AWPDOBS1", b"AWPDCMD1")
+        self.json_observations = mmap.mmap(self.fds[2], 196672, prot=mmap.PROT_READ)
+        self.json_commands = mmap.mmap(self.fds[3], 66176)
+        assert (self.json_observations[:8], self.json_commands[:8]) == (b"AWPDJOB1", b"AWPDJCM1")
         self.words = memoryview(self.commands).cast("Q")
         send(self.link, type="mapped")
         assert receive(self.link)[0] == {"type": "ready"}
 
     def read_observation(self):
-        version, length = struct.unpack_from("<QQ", self.observations, 128)
-        frame = self.observations[144 : 144 + length]
-        if (
-            version == 0
-            or version % 2
-            or struct.unpack_from("<Q", self.observations, 128)[0] != version
-        ):
+        if not (frame := read_slot(self.observations, 128)):
             return None
-        flags, channel_id, seq, ts_mono_ns, size = struct.unpack_from("<5xBHQQI", frame)
-        self.words[128 // 8] = seq
-        payload = frame[-size:]
-        cycle, joints, phase, verdict = struct.unpack_from("<QBBB", payload)
-        values = struct.unpack_from(f"<{10 + 3 * joints}d", payload, 24)
-        return {
-            **{"flags": flags, "channel_id": channel_id, "seq": seq, "ts_mono_ns": ts_mono_ns},
-            **{"cycle": cycle, "phase": phase, "verdict": verdict, "payload": payload},
-            **{"p_m": values[:3], "q": values[10 : 10 + joints]},
-        }
+        self.words[128 // 8] = frame["seq"]
+        cycle, joints, phase, verdict = struct.unpack_from("<QBBB", frame["payload"])
+        values = struct.unpack_from(f"<{12 + 3 * joints}d", frame["payload"], 24)
+        state = {"cycle": cycle, "phase": phase, "verdict": verdict, "p_m": values[:3]}
+        return frame | state | {"q": values[12 : 12 + joints]}
 
-    def write_command(self, frame):
-        version = self.words[192 // 8] | 1
-        self.words[192 // 8] = version
-        self.words[200 // 8] = len(frame)
-        self.commands[208 : 208 + len(frame)] = frame
-        self.words[192 // 8] = (version + 1) % 2**64
+    def read_json(self, channel):
+        slot = {"proprio": 0, "awp.tf": 8}[channel]
+        if frame := read_slot(self.json_observations, 64 + 8192 * slot):
+            struct.pack_into("<Q", self.json_commands, 64 + 64 * slot, frame["seq"])
+        return frame
+
+    def write_command(self, frame, packed=True):
+        write_slot(*((self.commands, 192) if packed else (self.json_commands, 640)), frame)
 
     def stop(self):
         self.words[64 // 8] += 1

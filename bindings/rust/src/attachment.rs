@@ -2,6 +2,7 @@
 
 use crate::Error;
 use crate::control::ANSWER_TIMEOUT;
+use crate::order::JointOrder;
 use awpd_os::clock::{EarlyRiser, now_ns, sleep_until};
 use awpd_os::mapping::{Access, Mapping};
 use awpd_os::socket;
@@ -25,7 +26,7 @@ const SLEEP_MAX_NS: u64 = 10_000_000;
 /// How often the daemon is shown that frames are being read. It slows down after 250 ms without.
 const READ_MARK_INTERVAL_NS: u64 = 50_000_000;
 
-/// The arm at one instant. Joint values run from root to tip, in radians or metres.
+/// The arm at one instant. Joint values are in radians or metres.
 #[derive(Clone, Copy, Debug)]
 pub struct Observation {
     proprio: Proprio,
@@ -36,6 +37,12 @@ pub struct Observation {
 }
 
 impl Observation {
+    #[inline]
+    pub(crate) fn reorder(&mut self, order: &JointOrder) {
+        let Proprio { q, dq, commanded_q, .. } = &mut self.proprio;
+        [q, dq, commanded_q].into_iter().for_each(|values| order.for_policy(values));
+    }
+
     /// Control cycles since the daemon's start or the last reset.
     pub fn cycle(&self) -> u64 {
         self.proprio.cycle
@@ -64,6 +71,16 @@ impl Observation {
 
     pub fn tip_v_mps(&self) -> [f64; 3] {
         self.proprio.v_mps
+    }
+
+    /// From 0 (closed) to 1, if the session may see the gripper.
+    pub fn gripper(&self) -> Option<f64> {
+        self.proprio.gripper
+    }
+
+    /// The external force at the tip, if the robot measures it.
+    pub fn force_n(&self) -> Option<f64> {
+        self.proprio.force_n
     }
 
     pub fn phase(&self) -> Phase {
@@ -132,8 +149,10 @@ impl Attachment {
             socket.set_read_timeout(Some(ANSWER_TIMEOUT))?;
             socket::send(&socket, &FromAgent::Attach { version: VERSION, session_token }, &[])?;
             let (message, fds) = socket::receive(&socket)?;
-            let (&FromDaemon::Regions { clock_origin_ns, realtime_cpu }, [observations, commands]) =
-                (&message, &fds[..])
+            let (
+                &FromDaemon::Regions { clock_origin_ns, realtime_cpu },
+                [observations, commands, ..],
+            ) = (&message, &fds[..])
             else {
                 return Err(unexpected(message));
             };

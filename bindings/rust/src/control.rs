@@ -1,6 +1,6 @@
 //! The control channel: calls from the user's thread, and a thread that reads what comes back.
 
-use crate::Error;
+use crate::{ApprovalRequest, Error};
 use awpd_os::clock::now_ns;
 use awpd_proto::lifecycle::State;
 use awpd_proto::messages::{Ping, Pong, Status};
@@ -41,6 +41,7 @@ pub struct Inbox {
     watched: String,
     pub status: Option<Status>,
     pub events: VecDeque<Event>,
+    pub approval_requests: VecDeque<ApprovalRequest>,
     status_seq: u64,
     lost: Option<String>,
 }
@@ -63,6 +64,14 @@ pub struct Control {
 
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}
+
+/// Keeps the newest notifications that nobody has taken.
+fn keep<T: serde::de::DeserializeOwned>(kept: &mut VecDeque<T>, params: Value) {
+    if kept.len() == EVENTS_KEPT {
+        kept.pop_front();
+    }
+    kept.extend(T::deserialize(params));
 }
 
 impl Control {
@@ -151,6 +160,10 @@ impl Control {
         if now_ns.saturating_sub(self.spoke_ns) < self.ping_interval_ns {
             return Ok(());
         }
+        self.ping(now_ns)
+    }
+
+    pub fn ping(&mut self, now_ns: u64) -> Result<(), Error> {
         let ping = Ping {
             origin_ns: now_ns & MAX_INTEGER,
             last_status_seq: Some(self.inbox().status_seq),
@@ -163,6 +176,11 @@ impl Control {
         self.shared
             .write(text)
             .map_err(|error| Error::Lost(self.inbox().lost.clone().unwrap_or(error)))
+    }
+
+    /// Also ends the reading thread.
+    pub fn hang_up(&self) {
+        let _ = self.socket.shutdown(Shutdown::Both);
     }
 
     pub fn inbox(&self) -> MutexGuard<'_, Inbox> {
@@ -186,8 +204,7 @@ impl Control {
 
 impl Drop for Control {
     fn drop(&mut self) {
-        // Ends the reading thread.
-        let _ = self.socket.shutdown(Shutdown::Both);
+        self.hang_up();
     }
 }
 
@@ -235,11 +252,10 @@ impl Shared {
             Message::Notification { method, params } => {
                 let mut inbox = lock(&self.inbox);
                 self.note_status(&mut inbox, &params);
-                if method == "world.event" {
-                    if inbox.events.len() == EVENTS_KEPT {
-                        inbox.events.pop_front();
-                    }
-                    inbox.events.extend(Event::deserialize(params));
+                match method.as_str() {
+                    "world.event" => keep(&mut inbox.events, params),
+                    "safety.approval_requested" => keep(&mut inbox.approval_requests, params),
+                    _ => {}
                 }
             }
         }

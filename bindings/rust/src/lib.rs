@@ -19,18 +19,23 @@
 //! The session's watchdog is fed only from the calls that you make, so a hung policy stops the arm.
 //! A background thread answers the daemon's pings, so a long pause does not lose the session.
 
+mod action;
+mod approver;
 mod attachment;
 mod control;
 mod error;
+mod order;
 mod robot;
 mod session;
 
+pub use action::{Action, Chunk, Setpoint, Timing};
+pub use approver::{ApprovalRequest, Approver, Decision};
 pub use attachment::{Observation, Stopper};
 pub use awpd_proto::lifecycle::{Reason, State};
 pub use awpd_shm_layout::records::{Phase, Verdict};
 pub use control::Event;
 pub use error::Error;
-pub use robot::{Action, Robot, Setpoint, Timing};
+pub use robot::Robot;
 
 use std::path::PathBuf;
 
@@ -42,8 +47,14 @@ pub struct Options {
     pub token: Option<String>,
     /// The arm's id. By default, the first.
     pub embodiment: Option<String>,
+    /// The order of all joint values, in both directions. By default, root to tip.
+    pub joints: Option<Vec<String>>,
     /// Watch the arm without binding it.
     pub observe_only: bool,
+    /// Bind the arm's gripper too, to see it in observations and set it in setpoints and chunks.
+    pub gripper: bool,
+    /// Ask for the impedance stream too.
+    pub impedance: bool,
     pub rate_hz: f64,
     /// Take the daemon's real-time core out of the calling thread's affinity, and make that
     /// thread's sleeps precise.
@@ -56,7 +67,10 @@ impl Default for Options {
             state_dir: None,
             token: None,
             embodiment: None,
+            joints: None,
             observe_only: false,
+            gripper: false,
+            impedance: false,
             rate_hz: 1000.0,
             tune_thread: true,
         }

@@ -3,10 +3,9 @@
 use crate::attachment::{Observation, Stopper};
 use crate::control::{ANSWER_TIMEOUT, Event};
 use crate::session::Session;
-use crate::{Error, Phase, State, Verdict};
+use crate::{Action, Error, Phase, Setpoint, State, Timing};
 use awpd_os::clock::now_ns;
 use awpd_proto::messages::{ActionRef, Status};
-use awpd_proto::packed::{self, SetpointKind};
 use serde_json::{Value, json};
 use std::time::Duration;
 
@@ -14,57 +13,40 @@ use std::time::Duration;
 const SILENCE_NS: u64 = 2_000_000_000;
 const RATE_RETRIES: usize = 3;
 
-/// When a setpoint takes effect.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Timing {
-    /// In the cycle after it is sent.
-    NextCycle,
-    /// In the cycle whose observation it answers, if it is sent within 150 µs. Otherwise in the next.
-    SameCycle,
-}
-
-/// Joint values run from root to tip. The tip's are in the base frame.
-#[derive(Clone, Copy, Debug)]
-pub enum Setpoint<'v> {
-    Position(&'v [f64]),
-    Velocity(&'v [f64]),
-    Twist { v_mps: [f64; 3], w_radps: [f64; 3] },
-    Pose { p_m: [f64; 3], q_xyzw: [f64; 4] },
-}
-
-#[derive(Clone, Copy, Debug)]
-pub enum Action<'v> {
-    MoveJoints(&'v [f64]),
-    MoveToPose { p_m: [f64; 3], q_xyzw: [f64; 4], max_velocity_mps: Option<f64> },
-    Servo(Timing),
-}
-
 /// Dropping it stops the arm under control, waits for rest, and frees the arm for the next session.
 pub struct Robot {
     session: Session,
     actions_started: u64,
     is_servo: bool,
     observed_cycle: u64,
+    stops_on_drop: bool,
 }
 
 impl Robot {
     pub(crate) fn new(session: Session) -> Self {
-        Self { session, actions_started: 0, is_servo: false, observed_cycle: 0 }
+        Self {
+            session,
+            actions_started: 0,
+            is_servo: false,
+            observed_cycle: 0,
+            stops_on_drop: true,
+        }
     }
 
     pub fn joint_names(&self) -> &[String] {
-        &self.session.arm.joints
+        &self.session.joint_names
     }
 
     /// Waits for an observation newer than the last one returned.
     #[inline]
     pub fn observe(&mut self) -> Result<Observation, Error> {
-        let Session { control, attachment, .. } = &mut self.session;
+        let Session { control, attachment, arm, .. } = &mut self.session;
         let began_ns = now_ns();
         let mut checked_ns = began_ns;
         loop {
             control.keep_alive(checked_ns)?;
-            if let Some(observation) = attachment.wait() {
+            if let Some(mut observation) = attachment.wait() {
+                observation.reorder(&arm.order);
                 self.observed_cycle = observation.cycle();
                 return Ok(observation);
             }
@@ -93,61 +75,46 @@ impl Robot {
         self.start(Action::Servo(timing))
     }
 
-    /// Starts an action in place of the running one, and returns once it is executing. Go on to
-    /// [`wait`](Self::wait) or [`observe`](Self::observe): a silent agent's move is stopped.
+    /// Starts an action in place of the running one, and returns once it is executing, which may
+    /// take a person's approval. Go on to [`wait`](Self::wait) or [`observe`](Self::observe): a
+    /// silent agent's move is stopped.
     pub fn start(&mut self, action: Action) -> Result<(), Error> {
-        let (kind, params) = self.describe(action)?;
-        self.actions_started += 1;
-        let action_id = format!("a{}", self.actions_started);
-        self.session.control.expect(&action_id);
-        let kind = format!("{}{kind}", self.session.arm.prefix);
-        let mut submission = json!({"action_id": action_id, "type": kind, "params": params});
-        for retries_left in (0..=RATE_RETRIES).rev() {
-            submission["basis_ts_mono_ns"] = self.observe()?.ts_mono_ns.into();
-            match self.session.control.call("action.submit", &submission) {
-                Err(Error::Refused { retry_after_ms: Some(wait_ms), .. }) if retries_left > 0 => {
-                    std::thread::sleep(Duration::from_millis(wait_ms));
-                }
-                outcome => {
-                    outcome?;
-                    break;
-                }
-            }
+        let mut submission = action.submission(&self.session.arm)?;
+        let basis_ns = if let Action::FollowChunk(chunk) = action {
+            Some(chunk.basis.ts_mono_ns)
+        } else {
+            None
+        };
+        let mut status = self.submit(&mut submission, basis_ns)?;
+        // It was approved after its basis had aged. The approval stands for one more try.
+        if status.state == State::Rejected && status.notes.approval_id.is_some() {
+            status = self.submit(&mut submission, basis_ns)?;
         }
-        self.is_servo = matches!(action, Action::Servo(_));
-        let status = self.wait_for_status(|state| !state.is_waiting())?;
+        self.is_servo = matches!(action, Action::Servo(_) | Action::Impedance(_));
         if status.state.is_terminal() { outcome(status) } else { Ok(()) }
     }
 
-    fn describe(&self, action: Action) -> Result<(&'static str, Value), Error> {
-        let arm = &self.session.arm;
-        Ok(match action {
-            Action::Servo(timing) => ("servo", json!({"sync": timing == Timing::SameCycle})),
-            Action::MoveJoints(q) => {
-                self.checked(Setpoint::Position(q))?;
-                let of = |sliding: bool| -> Vec<_> {
-                    let joints = arm.joints.iter().zip(q);
-                    joints
-                        .filter(|(name, _)| arm.sliding_joints.contains(name) == sliding)
-                        .map(|(_, q)| q)
-                        .collect()
-                };
-                ("move_joints", json!({"q_rad": of(false), "q_m": of(true)}))
-            }
-            Action::MoveToPose { p_m, q_xyzw, max_velocity_mps } => {
-                self.checked(Setpoint::Pose { p_m, q_xyzw })?;
-                let mut params = json!({"pose": {"frame": format!("{}base", arm.prefix), "p_m": p_m, "q": q_xyzw}});
-                match max_velocity_mps {
-                    // JSON would carry it as null, which would mean full speed.
-                    Some(speed) if !speed.is_finite() => {
-                        return Err(Error::Invalid(format!("max_velocity_mps is {speed}")));
-                    }
-                    Some(speed) => params["max_velocity_mps"] = speed.into(),
-                    None => {}
+    /// Returns the first status that is not a wait. With no `basis_ns`, takes a fresh observation.
+    fn submit(&mut self, submission: &mut Value, basis_ns: Option<u64>) -> Result<Status, Error> {
+        self.actions_started += 1;
+        let action_id = format!("a{}", self.actions_started);
+        self.session.control.expect(&action_id);
+        submission["action_id"] = action_id.into();
+        let mut retries = 0..RATE_RETRIES;
+        loop {
+            submission["basis_ts_mono_ns"] =
+                basis_ns.map_or_else(|| self.observe().map(|fresh| fresh.ts_mono_ns), Ok)?.into();
+            match self.session.control.call("action.submit", submission) {
+                Err(Error::Refused { retry_after_ms: Some(wait_ms), .. })
+                    if retries.next().is_some() =>
+                {
+                    std::thread::sleep(Duration::from_millis(wait_ms));
                 }
-                ("move_to_pose", params)
+                answer => {
+                    return answer.and_then(|_| self.wait_for_status(|state| !state.is_waiting()));
+                }
             }
-        })
+        }
     }
 
     /// Waits for the last action to end. An error says why it did not complete.
@@ -168,45 +135,39 @@ impl Robot {
     /// it. Once the stream has ended, the error says why.
     #[inline]
     pub fn send(&mut self, setpoint: Setpoint) -> Result<(), Error> {
+        self.send_with_gripper(setpoint, None)
+    }
+
+    /// As `send`, with the gripper's opening: from 0 (closed) to 1.
+    #[inline]
+    pub fn send_with_gripper(
+        &mut self,
+        setpoint: Setpoint,
+        gripper: Option<f64>,
+    ) -> Result<(), Error> {
         if !self.is_servo {
             return Err(Error::Invalid("no stream is running; call servo() first".into()));
         }
         if self.session.control.is_interrupted() {
             return self.wait();
         }
-        let mut packed = self.checked(setpoint)?;
+        let mut packed = setpoint.pack(&self.session.arm, gripper)?;
         packed.basis_cycle = self.observed_cycle;
         let now_ns = now_ns();
         self.session.attachment.send(&packed, now_ns);
         self.session.control.keep_alive(now_ns)
     }
 
-    #[inline]
-    fn checked(&self, setpoint: Setpoint) -> Result<packed::Setpoint, Error> {
-        let new = |kind, values: &[f64]| {
-            packed::Setpoint::new(kind, values, self.session.arm.joints.len())
-        };
-        let checked = match setpoint {
-            Setpoint::Position(q) => new(SetpointKind::Position, q),
-            Setpoint::Velocity(dq) => new(SetpointKind::Velocity, dq),
-            Setpoint::Twist { v_mps, w_radps } => {
-                new(SetpointKind::Twist, [v_mps, w_radps].as_flattened())
-            }
-            Setpoint::Pose { p_m: [x, y, z], q_xyzw: [i, j, k, w] } => {
-                new(SetpointKind::Pose, &[x, y, z, i, j, k, w])
-            }
-        };
-        checked.map_err(|(verdict, finding)| {
-            Error::Invalid(match verdict {
-                Verdict::WrongLength => {
-                    format!("{} values for {} joints", finding.seen, finding.limit)
-                }
-                _ => format!(
-                    "value {} is {:?}; give finite numbers within ±{:e}",
-                    finding.index, finding.seen, finding.limit
-                ),
-            })
-        })
+    /// Feeds the session's watchdog now. Every other call does so as often as is needed.
+    pub fn keep_alive(&mut self) -> Result<(), Error> {
+        self.session.control.ping(now_ns())
+    }
+
+    /// Cuts the connection as a crash would, to test the watchdogs. The arm stays bound until the
+    /// reconnect window ends.
+    pub fn disconnect(mut self) {
+        self.session.control.hang_up();
+        self.stops_on_drop = false;
     }
 
     /// Brakes, and returns once the arm is at rest. No stale basis or rate limit can refuse it.
@@ -253,6 +214,9 @@ impl Robot {
 
 impl Drop for Robot {
     fn drop(&mut self) {
+        if !self.stops_on_drop {
+            return;
+        }
         self.stopper().stop();
         // If this fails the daemon is gone, or its watchdogs take over.
         let _ = self.session.control.call("session.close", &json!({}));

@@ -2,6 +2,7 @@
 
 use crate::attachment::{Attachment, Lane};
 use crate::control::Control;
+use crate::order::JointOrder;
 use crate::{Error, Options};
 use awpd_os::clock::now_ns;
 use awpd_os::{paths, socket};
@@ -23,22 +24,31 @@ pub struct Arm {
     #[serde(default)]
     pub sliding_joints: Vec<String>,
     pub prefix: String,
+    gripper: Option<String>,
     shm_lane: usize,
+    #[serde(skip)]
+    pub order: JointOrder,
 }
 
 pub struct Session {
     pub control: Control,
     pub attachment: Attachment,
     pub arm: Arm,
+    /// In the policy's order.
+    pub joint_names: Vec<String>,
 }
 
-pub fn open(options: &Options) -> Result<Session, Error> {
-    let state_dir = options.state_dir.clone().unwrap_or_else(paths::default_state_dir);
-    let socket = connect(&state_dir, paths::CONTROL_SOCKET)?;
-    let token_path = state_dir.join(paths::AGENT_TOKEN);
-    let token = options.token.clone().map_or_else(|| std::fs::read_to_string(&token_path), Ok);
+/// Connects with `token`, or else the one in `token_file`, and returns the manifest too.
+pub fn greet(
+    state_dir: &Path,
+    token: Option<String>,
+    token_file: &str,
+) -> Result<(Control, Value), Error> {
+    let (socket, token_path) =
+        (connect(state_dir, paths::CONTROL_SOCKET)?, state_dir.join(token_file));
+    let token = token.map_or_else(|| std::fs::read_to_string(&token_path), Ok);
     let token = token.map_err(|error| {
-        Error::Connect(format!("{token_path:?}: {error}; give the token in the options"))
+        Error::Connect(format!("cannot read the token in {token_path:?}: {error}"))
     })?;
     let mut control = Control::open(socket, token.trim())?;
     let agent = json!({
@@ -47,20 +57,46 @@ pub fn open(options: &Options) -> Result<Session, Error> {
         "consumes_modalities": [PROPRIO_MODALITY],
     });
     let manifest = control.call("initialize", &agent)?;
-    let (observation_channel, arm) = packed_channel(
+    Ok((control, manifest))
+}
+
+fn open_params(options: &Options, manifest: &Value, arm: &Arm) -> Result<Value, Error> {
+    let mut open = json!({"mode": "streaming"});
+    match (options.observe_only, options.gripper, &arm.gripper) {
+        (true, ..) => {}
+        (_, false, _) => open["embodiment"] = arm.embodiment.as_str().into(),
+        (_, true, Some(gripper)) => open["embodiments"] = json!([arm.embodiment, gripper]),
+        (_, true, None) => {
+            return Err(Error::Connect(format!("{} has no gripper", arm.embodiment)));
+        }
+    }
+    // Naming every type is the way to get the one that is granted only by name.
+    if options.impedance {
+        open["action_types"] = manifest["action_schemas"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .map(|kind| kind["type"].clone())
+            .collect();
+    }
+    Ok(open)
+}
+
+pub fn open(options: &Options) -> Result<Session, Error> {
+    let state_dir = options.state_dir.clone().unwrap_or_else(paths::default_state_dir);
+    let (mut control, manifest) = greet(&state_dir, options.token.clone(), paths::AGENT_TOKEN)?;
+    let (observation_channel, mut arm) = packed_channel(
         &manifest["observation_channels"],
         PROPRIO_MODALITY,
         options.embodiment.as_deref(),
     )?;
+    let joint_names = options.joints.clone().unwrap_or_else(|| arm.joints.clone());
+    arm.order = JointOrder::new(&arm.joints, &joint_names)?;
     let (command_channel, _) =
         packed_channel(&manifest["command_channels"], SERVO_MODALITY, Some(&arm.embodiment))?;
 
     // Subscribing comes after attaching, so that no frame is sent inline meanwhile.
-    let mut open = json!({"mode": "streaming"});
-    if !options.observe_only {
-        open["embodiment"] = arm.embodiment.as_str().into();
-    }
-    let ready = control.call("session.open", &open)?;
+    let ready = control.call("session.open", &open_params(options, &manifest, &arm)?)?;
     let watchdog_ms: u64 = read(&manifest["safety_policy"]["safe_state"]["watchdog_ms"])?;
     control.ping_interval_ns = watchdog_ms * 1_000_000 / 5;
     let attached = (|| {
@@ -88,7 +124,7 @@ pub fn open(options: &Options) -> Result<Session, Error> {
     })();
     // Otherwise the arm would stay bound until the reconnect window ends.
     let attachment = attached.inspect_err(|_| drop(control.call("session.close", &json!({}))))?;
-    Ok(Session { control, attachment, arm })
+    Ok(Session { control, attachment, arm, joint_names })
 }
 
 fn connect(state_dir: &Path, name: &str) -> Result<UnixStream, Error> {

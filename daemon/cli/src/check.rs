@@ -2,59 +2,113 @@
 
 use crate::config::Config;
 use crate::say;
+use awpd_control::envelope::Envelope;
 use awpd_control::explain;
+use awpd_control::model::{Follower, Joint, Model};
 use awpd_world::Embodiment;
 
 pub fn show(config: &Config) -> anyhow::Result<()> {
     for robot in &config.robots {
         let Embodiment { id, model, max_action_rate_hz, simulated, .. } = &robot.embodiment;
-        say(format!(
-            "{id}: {}, tip {}",
-            if *simulated { "simulated" } else { "hardware" },
-            model.tip_link
-        ))?;
-        let width =
-            model.joints.iter().map(|joint| joint.name.chars().count()).max().unwrap_or(0).max(5);
-        let row = |name: &str, unit: &str, cells: [String; 7]| {
-            say(format!(
-                "  {name:width$}  {unit:4}{}",
-                cells.map(|cell| format!("{cell:>10}")).concat()
-            ))
-        };
-        row(
-            "joint",
-            "unit",
-            ["min", "max", "velocity", "accel", "jerk", "tracking", "home"].map(Into::into),
-        )?;
-        for (joint, home) in model.joints.iter().zip(&model.home) {
-            let values = [
-                joint.min,
-                joint.max,
+        say(format!("{id}: {}", if *simulated { "simulated" } else { "hardware" }))?;
+        let titles = ["min", "max", "velocity", "accel", "jerk", "tracking", "home"];
+        table(model, titles, |index, joint| {
+            let [min, max] =
+                [joint.min, joint.max].map(|end| (!joint.is_continuous()).then_some(end));
+            let [v, a, j, error, home] = [
                 joint.max_velocity,
                 joint.max_acceleration,
                 joint.max_jerk,
                 joint.max_tracking_error,
-                *home,
+                model.home[index],
+            ]
+            .map(Some);
+            [min, max, v, a, j, error, home]
+        })?;
+        if let Some(limits) = &model.torque_limits {
+            let columns = [
+                &limits.torque_nm,
+                &limits.rate_nmps,
+                &limits.stiffness_nmprad,
+                &limits.damping_nmsprad,
             ];
-            row(&joint.name, joint.unit(), values.map(|value| format!("{value:.3}")))?;
+            table(model, ["N m", "N m/s", "stiffness", "damping"], |index, _| {
+                columns.map(|column| Some(column[index]))
+            })?;
         }
-        let Some(envelope) = &model.envelope else { continue };
-        let (keep_in, home_m) = (&envelope.keep_in, model.chain.position(&model.home));
-        say(format!("  box {:?} to {:?} m", keep_in.min_m.as_slice(), keep_in.max_m.as_slice()))?;
-        say(format!(
-            "  tip speed {} m/s, {max_action_rate_hz} actions/s, setpoint jump {} rad, on violation {:?}",
-            envelope.max_velocity_mps, model.max_setpoint_jump, model.on_violation
-        ))?;
-        say(format!("  at home the tip is at {:.3?} m", home_m.as_slice()))?;
-        if let Some(finding) = keep_in.breach(&keep_in.min_m, &home_m) {
+        for Follower { name, joint, gain, offset } in &model.followers {
             say(format!(
-                "  note: at home {}; it can only move back towards it",
-                explain::outside_box(&finding)
+                "  {name} mimics {}: {gain} times it, plus {offset}",
+                model.joints[*joint].name
             ))?;
         }
+        if let Some(jaw) = model.jaw {
+            say(format!("  closed at {}, and {} m wide at {}", jaw.closed, jaw.width_m, jaw.open))?;
+        }
+        if let Some(envelope) = &model.envelope {
+            show_envelope(model, envelope)?;
+            let (jump, policy) =
+                (model.max_setpoint_jump, format!("{:?}", model.on_violation).to_lowercase());
+            say(format!(
+                "  {max_action_rate_hz} actions/s, setpoint jump {jump} rad, on violation {policy}"
+            ))?;
+        }
+        model.notes.iter().try_for_each(|note| say(format!("  note: {note}")))?;
     }
     say(format!(
-        "watchdogs: session {} ms, stream {} ms",
-        config.watchdog_ms, config.stream_watchdog_ms
+        "watchdogs: session {} ms, stream {} ms; safe state {:?}",
+        config.watchdog_ms, config.stream_watchdog_ms, config.safe_state
     ))
+}
+
+/// A row for each joint. A value that is absent is the range of a continuous joint.
+fn table<const N: usize>(
+    model: &Model,
+    titles: [&str; N],
+    values: impl Fn(usize, &Joint) -> [Option<f64>; N],
+) -> anyhow::Result<()> {
+    let width =
+        model.joints.iter().map(|joint| joint.name.chars().count()).max().unwrap_or(0).max(5);
+    let row = |name: &str, unit: &str, cells: [String; N]| {
+        say(format!(
+            "  {name:width$}  {unit:4}{}",
+            cells.map(|cell| format!("{cell:>10}")).concat()
+        ))
+    };
+    row("joint", "unit", titles.map(Into::into))?;
+    model.joints.iter().enumerate().try_for_each(|(index, joint)| {
+        row(
+            &joint.name,
+            joint.unit(),
+            values(index, joint)
+                .map(|value| value.map_or("endless".into(), |value| format!("{value:.3}"))),
+        )
+    })
+}
+
+fn show_envelope(model: &Model, envelope: &Envelope) -> anyhow::Result<()> {
+    let links: Vec<_> = model.guards.iter().map(|guard| guard.link.as_str()).collect();
+    say(format!(
+        "  guarded, tip first: {}; at most {} m/s",
+        links.join(", "),
+        envelope.max_velocity_mps
+    ))?;
+    say(format!("  inside {:?} m", envelope.keep_in.corners()))?;
+    envelope
+        .keep_out
+        .iter()
+        .try_for_each(|keep_out| say(format!("  outside {:?} m", keep_out.corners())))?;
+    say(envelope
+        .max_force_n
+        .map_or("  no force monitoring".into(), |max_n| format!("  force at most {max_n} N")))?;
+    say(format!(
+        "  at home the tip is at {:.3?} m",
+        model.chain().position(&model.home).as_slice()
+    ))?;
+    for (name, pose) in [("home", &model.home), ("park", &model.park)] {
+        if let Some(finding) = model.wall_breach(None, pose) {
+            say(format!("  note: at {name}, {}", explain::outside_box(model, &finding)))?;
+        }
+    }
+    Ok(())
 }

@@ -1,13 +1,14 @@
 //! The config file. `docs/configuration.md` describes every key.
 
+mod joints;
 mod robot;
 mod values;
 
-pub use robot::{DriverConfig, RobotConfig};
+pub use robot::{DEFAULT_WIDTH_M, DriverConfig, RobotConfig};
 
 use anyhow::{Context, anyhow, ensure};
 use awpd_shm_layout::MAX_ROBOTS;
-use awpd_world::Profile;
+use awpd_world::{Profile, SafeState};
 use robot::RobotTable;
 use serde::Deserialize;
 use std::fmt::Display;
@@ -19,11 +20,17 @@ use toml::Spanned;
 use values::{Loopback, Whole};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
+/// A stop must never wait, and a chunk would be past by the time that a person had read it.
+const APPROVABLE: [&str; 6] =
+    ["park", "move_to_pose", "move_joints", "servo", "impedance", "gripper_move"];
 const DAY_MS: u64 = 86_400_000;
 
 /// A config that has passed every check.
 pub struct Config {
     pub profile: Profile,
+    pub safe_state: SafeState,
+    pub requires_approval: Vec<String>,
+    pub approval_timeout_ms: u64,
     pub watchdog_ms: u64,
     pub stream_watchdog_ms: u64,
     pub max_duration_ms: u64,
@@ -66,6 +73,9 @@ struct Safety {
     /// The Robotics profile allows no more than 5 s.
     watchdog_ms: Option<Spanned<Whole<20, 5000>>>,
     stream_watchdog_ms: Option<Whole<5, 5000>>,
+    safe_state: SafeState,
+    requires_approval: Option<Spanned<Vec<String>>>,
+    approval_timeout_ms: Option<Whole<100, DAY_MS>>,
     max_duration_ms: Option<Whole<100, DAY_MS>>,
 }
 
@@ -110,7 +120,7 @@ impl Source<'_> {
     }
 }
 
-fn read_text(path: &Path) -> anyhow::Result<String> {
+pub fn read_text(path: &Path) -> anyhow::Result<String> {
     let mut text = String::new();
     std::fs::File::open(path)?
         .take(MAX_FILE_BYTES + 1)
@@ -146,7 +156,7 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
     let mut robots: Vec<RobotConfig> = Vec::new();
     for table in robot {
         let span = table.span();
-        let added = robot::resolve(source, table, &robots)?;
+        let added = robot::resolve(source, &table, &robots)?;
         robots.extend(added);
         if robots.len() > MAX_ROBOTS {
             return Err(source
@@ -169,7 +179,28 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
             format!("`reconnect_window_ms` must be at least watchdog_ms, {watchdog_ms}"),
         ));
     }
+    if let Some(gated) = safety
+        .requires_approval
+        .as_ref()
+        .filter(|gated| gated.get_ref().iter().any(|name| !APPROVABLE.contains(&name.as_str())))
+    {
+        return Err(
+            source.error(gated.span(), format!("`requires_approval` may name {APPROVABLE:?}"))
+        );
+    }
+    for model in robots
+        .iter_mut()
+        .map(|robot| &mut robot.embodiment.model)
+        .filter(|model| model.jaw.is_none())
+    {
+        model.parks_as_safe_state = safety.safe_state == SafeState::Park;
+    }
     Ok(Config {
+        safe_state: safety.safe_state,
+        requires_approval: safety
+            .requires_approval
+            .map_or(vec!["park".into()], Spanned::into_inner),
+        approval_timeout_ms: safety.approval_timeout_ms.map_or(60_000, |ms| ms.0),
         profile: profile.map(Spanned::into_inner).unwrap_or_default(),
         watchdog_ms,
         stream_watchdog_ms: safety.stream_watchdog_ms.map_or(200, |ms| ms.0),

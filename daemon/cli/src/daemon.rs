@@ -10,6 +10,7 @@ mod timings;
 pub use state_dir::AUDIT_DIR;
 
 use crate::config::{Config, DriverConfig, RobotConfig};
+use crate::operator::Offer;
 use anyhow::{Context, bail};
 use attachments::Attacher;
 use awpd_control::NS_PER_MS;
@@ -35,7 +36,7 @@ use supervisor::Supervisor;
 
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(10);
 
-pub fn run(state_dir: &Path, config: Config, port: Option<u16>) -> anyhow::Result<()> {
+pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::Result<()> {
     let terminating = crate::catch_termination()?;
     let state =
         StateDir::claim(state_dir).with_context(|| format!("state directory {state_dir:?}"))?;
@@ -55,8 +56,8 @@ pub fn run(state_dir: &Path, config: Config, port: Option<u16>) -> anyhow::Resul
         session_ns: config.watchdog_ms * NS_PER_MS,
         stream_ns: config.stream_watchdog_ms * NS_PER_MS,
     };
-    let robots = config.robots.iter().map(connect).collect::<anyhow::Result<_>>()?;
-    let (engine, Ports { new_attachments, mut retired_attachments, mut timings }) =
+    let robots = config.robots.iter_mut().map(connect).collect::<anyhow::Result<_>>()?;
+    let (engine, Ports { new_attachments, disturbances, mut retired_attachments, mut timings }) =
         Engine::new(robots, watchdogs, arena.clone(), orders.clone());
     let prepared = Prepared::new(engine, scheduling)?;
     let privileges = prepared.privileges;
@@ -71,7 +72,9 @@ pub fn run(state_dir: &Path, config: Config, port: Option<u16>) -> anyhow::Resul
     let attacher = Attacher::new(new_attachments, privileges, scheduling);
     let overview = Arc::new(Overview {
         url: format!("ws://{address}"),
-        embodiments: setup.world.embodiments.clone(),
+        state_dir: state.path.clone(),
+        offer: offer(&setup.world),
+        disturbances: Mutex::new(disturbances),
         privileges,
         scheduling,
         arena: arena.clone(),
@@ -80,6 +83,7 @@ pub fn run(state_dir: &Path, config: Config, port: Option<u16>) -> anyhow::Resul
         timings: Mutex::default(),
         gateway: Arc::default(),
     });
+    lock(&overview.gateway.tokens).list = crate::tokens::load(&state.path)?;
     let fds = [arena_fd, tcp.into(), control?.into(), shm?.into()];
     let mut supervisor =
         Supervisor::new(setup, fds, arena, orders.clone(), attacher, overview.gateway.clone());
@@ -138,16 +142,31 @@ fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
     bail!("{address} is in use; stop what listens there, or choose another --port")
 }
 
-fn connect(RobotConfig { embodiment, driver, .. }: &RobotConfig) -> anyhow::Result<Robot> {
-    let model = embodiment.model.clone();
+/// Also brings the model in line with what the robot says of itself.
+fn connect(RobotConfig { embodiment, driver, .. }: &mut RobotConfig) -> anyhow::Result<Robot> {
+    let model = &mut embodiment.model;
     let driver: Box<dyn Driver> = match driver {
-        DriverConfig::Sim => Box::new(Sim::new(model.home)),
+        DriverConfig::Sim(options) => Box::new(Sim::new(model, options)),
         DriverConfig::Mock(options) => Box::new(
-            Mock::new(&model, options.clone())
+            Mock::new(model, options.clone())
                 .with_context(|| format!("cannot record to {:?}", options.record))?,
         ),
     };
-    Ok(Robot { model, driver })
+    model.tighten(&driver.reported_limits(model))?;
+    model.fault_names = driver.profile().fault_names.iter().map(|name| name.to_string()).collect();
+    model.notes.iter().for_each(|note| tracing::info!("{}: {note}", embodiment.id));
+    Ok(Robot { model: model.clone(), driver, gripper: embodiment.gripper })
+}
+
+fn offer(world: &awpd_world::Settings) -> Offer {
+    let ([action_types, channels], embodiments) = (world.names(), world.embodiments.clone());
+    Offer {
+        embodiments,
+        action_types,
+        channels,
+        watchdog_ms: world.watchdog_ms,
+        stream_watchdog_ms: world.stream_watchdog_ms,
+    }
 }
 
 /// Each missing privilege, with the remedy for a shell, systemd and Docker.
@@ -194,6 +213,11 @@ fn gateway_setup(config: &Config, state: &StateDir, address: SocketAddr) -> Setu
     Setup {
         world: awpd_world::Settings {
             profile: config.profile,
+            agent_token: state.agent_token.clone(),
+            approver_token: state.approver_token.clone(),
+            safe_state: config.safe_state,
+            requires_approval: config.requires_approval.clone(),
+            approval_timeout_ms: config.approval_timeout_ms,
             watchdog_ms: config.watchdog_ms,
             stream_watchdog_ms: config.stream_watchdog_ms,
             max_duration_ms: config.max_duration_ms,
@@ -213,7 +237,7 @@ fn gateway_setup(config: &Config, state: &StateDir, address: SocketAddr) -> Setu
             min_free_bytes: config.audit_min_free_bytes,
             segment_bytes: config.audit_segment_bytes,
         },
-        agent_token: state.agent_token.clone(),
+        tokens: Default::default(),
         port: address.port(),
     }
 }

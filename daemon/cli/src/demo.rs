@@ -1,48 +1,28 @@
 //! `awpd demo`: a daemon, a policy in a process of its own, and what happens when that policy dies.
 
-use crate::status::Status;
-use crate::{operator, own_command, say};
-use anyhow::{Context, bail, ensure};
+use crate::scratch::{self, Guarded, ScratchDaemon, wait_for};
+use crate::{operator, say};
+use anyhow::{Context, bail};
 use awpd_client::{Options, Setpoint, Timing};
 use awpd_os::clock::now_ns;
-use rustix::process::{Pid, Signal, kill_process};
 use std::f64::consts::TAU;
 use std::io::{BufRead, BufReader};
 use std::path::Path;
-use std::process::{Child, Stdio};
-use std::time::Duration;
+use std::process::Stdio;
 
 const CIRCLE_CYCLES: u64 = 4000;
 const UPRIGHT: [f64; 4] = [0.0, 0.0, 0.0, 1.0];
 /// The policy's last line, after which it is killed.
 const CRUISING: &str = "the tip is cruising at 0.3 m/s";
 
-/// A child that does not outlive the demo.
-struct Guarded(Child);
-
-impl Drop for Guarded {
-    fn drop(&mut self) {
-        let _ = self.0.kill().and_then(|()| self.0.wait());
-    }
-}
-
 pub fn run() -> anyhow::Result<()> {
-    let dir = tempfile::Builder::new().prefix("awpd-demo-").tempdir()?;
-    let (state_dir, log_path) = (dir.path(), dir.path().join("daemon.log"));
-    let child = |subcommand| {
-        let mut command = own_command(subcommand);
-        command.arg("--state-dir").arg(state_dir).stdin(Stdio::null());
-        command
-    };
-    let mut daemon = Guarded(
-        child("run").args(["--port", "0"]).stderr(std::fs::File::create(&log_path)?).spawn()?,
-    );
-    let status = wait_for(state_dir, |_| true)
-        .with_context(|| std::fs::read_to_string(&log_path).unwrap_or_default())?;
+    let (mut daemon, status) = ScratchDaemon::start(None)?;
+    let state_dir = &daemon.state_dir().to_owned();
     say(format!("daemon   a simulated seven-joint arm at 1 kHz, process {}", status.rt_pid))?;
     status.missing.iter().try_for_each(|missing| say(format!("         {missing}")))?;
 
-    let mut policy = Guarded(child("demo-policy").stdout(Stdio::piped()).spawn()?);
+    let mut policy =
+        Guarded(scratch::command("demo-policy", state_dir).stdout(Stdio::piped()).spawn()?);
     let mut lines =
         BufReader::new(policy.0.stdout.take().context("the policy has no output")?).lines();
     loop {
@@ -79,21 +59,8 @@ pub fn run() -> anyhow::Result<()> {
     ))?;
     say(format!("lateness of the cycle's start    {}\n", timing.lateness))?;
 
-    kill_process(Pid::from_child(&daemon.0), Signal::TERM)?;
-    ensure!(
-        daemon.0.wait()?.success(),
-        "the daemon failed: {}",
-        std::fs::read_to_string(&log_path)?
-    );
+    daemon.stop()?;
     crate::audit::verify(&state_dir.join(crate::daemon::AUDIT_DIR))
-}
-
-fn wait_for(state_dir: &Path, wanted: impl Fn(&Status) -> bool) -> anyhow::Result<Status> {
-    let poll = |_| {
-        std::thread::sleep(Duration::from_millis(10));
-        operator::status(state_dir, false).ok().filter(&wanted)
-    };
-    (0..1000).find_map(poll).context("the daemon did not get there within 10 s")
 }
 
 /// The demo's policy process. It uses nothing but the client.

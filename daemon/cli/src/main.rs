@@ -1,12 +1,18 @@
 //! The `awpd` binary: the daemon, and the operator's commands.
 
+mod approve;
 mod audit;
 mod check;
 mod config;
 mod daemon;
 mod demo;
+mod disturb;
+mod evidence;
+mod init;
 mod operator;
+mod scratch;
 mod status;
+mod tokens;
 
 use clap::{Parser, Subcommand};
 use operator::Request;
@@ -53,6 +59,23 @@ enum Command {
     Release,
     /// Validate a config and its URDFs, and show the limits in force
     Check { file: PathBuf },
+    /// Print a cautious config for a URDF
+    Init {
+        #[arg(long, value_name = "FILE")]
+        urdf: PathBuf,
+        /// The link at the arm's end [default: a guess]
+        #[arg(long, value_name = "LINK")]
+        tip: Option<String>,
+    },
+    /// Push, jam or fault a simulated robot
+    Disturb(disturb::Arguments),
+    /// Make, list and revoke tokens of limited scope
+    #[command(subcommand)]
+    Token(tokens::Command),
+    /// Decide the actions that wait for approval
+    Approve(approve::Arguments),
+    /// Measure how the limits and watchdogs react, and write the Robotics profile's report
+    Evidence(evidence::Arguments),
     /// Work with the audit log
     #[command(subcommand)]
     Audit(AuditCommand),
@@ -106,6 +129,11 @@ fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
         Command::Audit(AuditCommand::Verify { dir }) => {
             audit::verify(&dir.unwrap_or(state_dir.join(daemon::AUDIT_DIR)))
         }
+        Command::Init { urdf, tip } => init::print(&urdf, tip.as_deref()),
+        Command::Disturb(arguments) => disturb::run(&state_dir, arguments),
+        Command::Token(command) => tokens::run(&state_dir, command),
+        Command::Approve(arguments) => approve::run(&state_dir, arguments),
+        Command::Evidence(arguments) => evidence::run(&state_dir, arguments),
         Command::Gateway => {
             // The main process says when to exit, once the robots are at rest.
             catch_termination()?;
@@ -123,6 +151,12 @@ fn catch_termination() -> std::io::Result<Arc<AtomicBool>> {
         signal_hook::flag::register(signal, Arc::clone(&caught))?;
     }
     Ok(caught)
+}
+
+fn new_secret() -> anyhow::Result<String> {
+    let mut random = [0; 32];
+    getrandom::fill(&mut random)?;
+    Ok(awpd_world::audit::secret(random))
 }
 
 /// Prints a line. A reader that has gone, as with `| head`, is no error.

@@ -2,7 +2,9 @@
 
 use crate::status::Status;
 use anyhow::{Context, bail};
+use awpd_drivers::Disturbance;
 use awpd_os::socket;
+use awpd_world::Embodiment;
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 use std::time::Duration;
@@ -12,14 +14,31 @@ pub const TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Serialize, Deserialize)]
 pub enum Request {
-    Status { reset_timing: bool },
+    Status {
+        reset_timing: bool,
+    },
     Estop,
     Release,
+    Offer,
+    ReloadTokens,
+    /// With the robot's index.
+    Disturb(usize, Disturbance),
+}
+
+/// What a running daemon serves.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Offer {
+    pub embodiments: Vec<Embodiment>,
+    pub action_types: Vec<String>,
+    pub channels: Vec<String>,
+    pub watchdog_ms: u64,
+    pub stream_watchdog_ms: u64,
 }
 
 #[derive(Serialize, Deserialize)]
 pub enum Response {
     Status(Box<Status>),
+    Offer(Offer),
     Done,
     Failed(String),
 }
@@ -35,6 +54,17 @@ fn ask(state_dir: &Path, request: &Request) -> anyhow::Result<Response> {
     match socket::receive(&stream).context("the daemon does not answer")?.0 {
         Response::Failed(why) => bail!(why),
         response => Ok(response),
+    }
+}
+
+pub fn is_running(state_dir: &Path) -> bool {
+    socket::connect(state_dir, SOCKET).is_ok()
+}
+
+pub fn offer(state_dir: &Path) -> anyhow::Result<Offer> {
+    match ask(state_dir, &Request::Offer)? {
+        Response::Offer(offer) => Ok(offer),
+        _ => bail!("the daemon is another version of awpd"),
     }
 }
 

@@ -1,6 +1,9 @@
 //! The Rust client against a real daemon.
 
-use awpd_client::{Action, Error, Options, Phase, Reason, Robot, Setpoint, State, Timing, Verdict};
+use awpd_client::{
+    Action, Approver, Chunk, Decision, Error, Options, Phase, Reason, Robot, Setpoint, State,
+    Timing, Verdict,
+};
 use std::process::{Child, Command, Stdio};
 use std::thread::sleep;
 use std::time::Duration;
@@ -222,4 +225,102 @@ fn failures_to_connect_name_their_cause() {
     drop(daemon);
     sleep(Duration::from_millis(10));
     assert!(matches!(robot.observe(), Err(Error::Lost(why)) if why.contains("world_shutdown")));
+}
+
+#[test]
+fn a_policy_keeps_its_own_order_of_joints() {
+    let daemon = Daemon::start(PATIENT);
+    let mut observer = Options { observe_only: true, ..daemon.options() }.connect().unwrap();
+    let chain = observer.joint_names().to_vec();
+    let connect =
+        |names: &[String]| Options { joints: Some(names.to_vec()), ..daemon.options() }.connect();
+    let wrong = [
+        (vec!["elbow".into()], "unknown"),
+        ([&chain, &chain[..1]].concat(), "repeated"),
+        (chain[1..].to_vec(), "missing"),
+    ];
+    for (names, why) in wrong {
+        assert!(matches!(connect(&names), Err(Error::Invalid(text)) if text.contains(why)));
+    }
+
+    let own: Vec<_> = [&chain[5..], &chain[..5]].concat();
+    let mut robot = connect(&own).unwrap();
+    assert_eq!(robot.joint_names(), own);
+    let mut q = robot.observe().unwrap().q().to_vec();
+    let mut assert_at = |robot: &mut Robot, q: &[f64]| {
+        assert_near(robot.observe().unwrap().q(), q);
+        assert_near(observer.observe().unwrap().q(), &[&q[2..], &q[..2]].concat());
+    };
+    q[0] = 0.2;
+    robot.move_joints(&q).unwrap();
+    assert_at(&mut robot, &q);
+    q[1] = 0.05;
+    robot.servo(Timing::NextCycle).unwrap();
+    for _ in 0..600 {
+        robot.observe().and_then(|_| robot.send(Setpoint::Position(&q))).unwrap();
+    }
+    assert_at(&mut robot, &q);
+}
+
+#[test]
+fn chunks_carry_the_arm_and_the_gripper() {
+    let daemon = Daemon::start("");
+    let mut robot = Options { gripper: true, ..daemon.options() }.connect().unwrap();
+    let basis = robot.observe().unwrap();
+    let point = |index| [&basis.q()[..6], &[0.004 * f64::from(index)]].concat();
+    let mut q: Vec<_> = (0..=50).flat_map(point).collect();
+    let chunk = Chunk {
+        basis: &basis,
+        q: &q,
+        dt: Duration::from_millis(20),
+        gripper: Some(&[0.5; 51]),
+        blend: false,
+    };
+    robot.start(Action::FollowChunk(chunk)).and_then(|()| robot.wait()).unwrap();
+    let end = robot.observe().unwrap();
+    assert_near(&[end.q()[6], end.gripper().unwrap()], &[0.2, 0.5]);
+
+    q[37 * 7] = f64::NAN;
+    let chunk =
+        Chunk { basis: &end, q: &q, dt: Duration::from_millis(20), gripper: None, blend: false };
+    assert!(
+        matches!(robot.start(Action::FollowChunk(chunk)), Err(Error::Invalid(why)) if why.contains("point 37"))
+    );
+}
+
+#[test]
+fn an_action_that_a_person_takes_a_second_to_approve_still_runs() {
+    let daemon = Daemon::start("");
+    let (mut robot, state_dir) = (daemon.connect(), daemon.dir.path().to_owned());
+    let person = std::thread::spawn(move || {
+        sleep(Duration::from_secs(1));
+        let mut approver = Approver::connect(&state_dir).unwrap();
+        let request = std::iter::repeat_with(|| approver.take_requests().unwrap().pop())
+            .flatten()
+            .next()
+            .unwrap();
+        approver.decide(&request, Decision::Approve).unwrap();
+    });
+    robot.start(Action::Park).and_then(|()| robot.wait()).unwrap();
+    assert_near(&robot.observe().unwrap().tip_p_m(), &[0.0, 0.0, 0.25]);
+    person.join().unwrap();
+}
+
+#[test]
+fn an_impedance_stream_is_a_spring() {
+    let daemon = Daemon::start(&format!("{PATIENT}\n[[robot]]\nimpedance = true"));
+    let mut robot = Options { impedance: true, ..daemon.options() }.connect().unwrap();
+    let home = robot.observe().unwrap();
+    robot.start(Action::Impedance(Timing::NextCycle)).unwrap();
+    let torque_nm = &[0.0, 0.0, 0.0, 0.0, 0.0, 0.0, 1.0];
+    let spring = Setpoint::Impedance {
+        q_rad: home.q(),
+        stiffness_nmprad: &[50.0; 7],
+        damping_nmsprad: &[10.0; 7],
+        torque_nm,
+    };
+    for _ in 0..2000 {
+        robot.observe().and_then(|_| robot.send(spring)).unwrap();
+    }
+    assert_near(robot.observe().unwrap().q(), &[&home.q()[..6], &[1.0 / 50.0]].concat());
 }

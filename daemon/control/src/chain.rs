@@ -14,6 +14,25 @@ pub struct Segment {
     /// From the previous joint's moving frame, or the base, to this joint's frame at zero.
     pub origin: Pose,
     pub sliding: bool,
+    /// Its position is `gain * q[joint] + offset`, which covers a joint that mimics another.
+    pub joint: usize,
+    pub gain: f64,
+    pub offset: f64,
+    /// The link that it moves, and the turn from its moving frame to that link's.
+    pub link: String,
+    pub to_link: Rotation3<f64>,
+}
+
+impl Segment {
+    #[inline]
+    fn rate(&self, dq: &Joints) -> f64 {
+        self.gain * dq[self.joint % MAX_JOINTS]
+    }
+
+    #[inline]
+    fn position(&self, q: &Joints) -> f64 {
+        self.rate(q) + self.offset
+    }
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -34,7 +53,8 @@ impl Chain {
     /// The cheapest question to ask: it carries two vectors from tip to base, and no rotation.
     pub fn tip(&self, q: &Joints, dq: &Joints) -> Tip {
         let (mut p, mut v) = (self.tool.translation.vector, Vector3::zeros());
-        for (segment, (q, dq)) in self.segments.iter().zip(q.iter().zip(dq)).rev() {
+        for segment in self.segments.iter().rev() {
+            let (q, dq) = (segment.position(q), segment.rate(dq));
             if segment.sliding {
                 p.z += q;
                 v.z += dq;
@@ -56,13 +76,14 @@ impl Chain {
     /// The tip's pose, and the Jacobian there.
     pub fn pose_and_jacobian(&self, q: &Joints) -> (Pose, Jacobian) {
         let (mut rotation, mut position) = (Matrix3::identity(), Vector3::zeros());
-        let mut axes = [(position, position); MAX_JOINTS];
-        for ((segment, q), axis) in self.segments.iter().zip(q).zip(&mut axes) {
+        let mut axes = [(position, position); 2 * MAX_JOINTS];
+        for (segment, axis) in self.segments.iter().zip(&mut axes) {
+            let q = segment.position(q);
             position += rotation * segment.origin.translation.vector;
             rotation *= segment.origin.rotation.matrix();
             *axis = (rotation.column(2).into_owned(), position);
             if segment.sliding {
-                position += axis.0 * *q;
+                position += axis.0 * q;
             } else {
                 let (sin, cos) = q.sin_cos();
                 let (x, y) = (rotation.column(0).into_owned(), rotation.column(1).into_owned());
@@ -73,16 +94,32 @@ impl Chain {
         let rotation = Rotation3::from_matrix_unchecked(rotation);
         let pose = Pose::from_parts(Translation3::from(position), rotation) * self.tool;
         let mut jacobian = Jacobian::zeros();
-        let joints = self.segments.iter().zip(&axes);
-        for ((segment, (axis, origin)), mut column) in joints.zip(jacobian.column_iter_mut()) {
-            if segment.sliding {
-                column.fixed_rows_mut::<3>(0).copy_from(axis);
-            } else {
-                let lever = pose.translation.vector - origin;
-                column.fixed_rows_mut::<3>(0).copy_from(&axis.cross(&lever));
-                column.fixed_rows_mut::<3>(3).copy_from(axis);
-            }
+        for (segment, (axis, origin)) in self.segments.iter().zip(&axes) {
+            let (axis, lever) = (axis * segment.gain, pose.translation.vector - origin);
+            let (linear, angular) =
+                if segment.sliding { (axis, Vector3::zeros()) } else { (axis.cross(&lever), axis) };
+            let mut column = jacobian.column_mut(segment.joint % MAX_JOINTS);
+            column += crate::ik::twist(&linear, &angular);
         }
         (pose, jacobian)
     }
+
+    /// Each moving link, with its pose in the one before it; the first's is in the base.
+    pub fn link_poses(&self, q: &Joints) -> impl Iterator<Item = (&str, Pose)> {
+        self.segments.iter().scan(Rotation3::identity(), |previous, segment| {
+            let along = Vector3::z() * segment.position(q);
+            let motion = if segment.sliding {
+                Pose::new(along, Vector3::zeros())
+            } else {
+                Pose::rotation(along)
+            };
+            let from_link = std::mem::replace(previous, segment.to_link).inverse();
+            Some((segment.link.as_str(), from_link * segment.origin * motion * segment.to_link))
+        })
+    }
+}
+
+/// As x, y, z, w.
+pub fn quaternion(pose: &Pose) -> [f64; 4] {
+    nalgebra::UnitQuaternion::from_rotation_matrix(&pose.rotation).coords.into()
 }

@@ -5,7 +5,8 @@
 //! fails. Every comparison is phrased so that NaN fails.
 
 use crate::chain::Tip;
-use crate::model::{Aabb, Model};
+use crate::envelope::Envelope;
+use crate::model::{Guard, Model};
 use crate::stop::{Motion, Phase, ROUNDING, Stop};
 use crate::{Joints, MAX_JOINTS};
 use arrayvec::ArrayVec;
@@ -57,9 +58,9 @@ struct Size {
 }
 
 impl Size {
-    fn of(values: &Joints, model: &Model) -> Self {
+    fn of(values: &Joints, guard: &Guard) -> Self {
         let magnitudes = values.abs();
-        Self { plain: magnitudes.sum(), levered: magnitudes.dot(&model.levers_m) }
+        Self { plain: magnitudes.dot(&guard.gains), levered: magnitudes.dot(&guard.levers_m) }
     }
 
     /// A bound between two instants, for a vector whose second derivative is `bend`.
@@ -83,27 +84,27 @@ struct Probe {
 }
 
 impl Probe {
-    fn new(model: &Model, t_s: f64, motion: &Motion, tip: Tip) -> Self {
-        let (velocity, acceleration) = (Size::of(&motion.dq, model), Size::of(&motion.ddq, model));
+    fn new(guard: &Guard, t_s: f64, motion: &Motion, tip: Tip) -> Self {
+        let (velocity, acceleration) = (Size::of(&motion.dq, guard), Size::of(&motion.ddq, guard));
         Self { t_s, tip, speed_mps: tip.v_mps.norm(), velocity, acceleration }
     }
 }
 
-/// Whether the tip, which starts at `tip`, stays in `keep_in` and under `max_mps` through `stop`.
-pub fn tip_holds(model: &Model, keep_in: &Aabb, max_mps: f64, tip: Tip, stop: &Stop) -> bool {
+/// Whether the guarded point, which starts at `tip`, keeps to `envelope` through `stop`.
+pub fn point_holds(guard: &Guard, envelope: &Envelope, tip: Tip, stop: &Stop) -> bool {
     let allowed = |probe: &Probe| {
-        probe.speed_mps <= max_mps && keep_in.clearance_m(&probe.tip.p_m).iter().all(|m| *m >= 0.0)
+        probe.speed_mps <= envelope.max_velocity_mps && envelope.clearance_m(&probe.tip.p_m) >= 0.0
     };
-    let mut left = Probe::new(model, 0.0, &stop.phases[0].start, tip);
+    let mut left = Probe::new(guard, 0.0, &stop.phases[0].start, tip);
     if !allowed(&left) {
         return false;
     }
     let mut probes = 0;
     let mut remaining_s = stop.duration_s();
     for (index, phase) in stop.phases.iter().enumerate() {
-        let jerk = Size::of(&phase.jerk, model);
+        let jerk = Size::of(&phase.jerk, guard);
         left.t_s = 0.0;
-        if is_far_from_limits(model, keep_in, max_mps, &left, &stop.phases[index..], remaining_s) {
+        if is_far_from_limits(guard, envelope, &left, &stop.phases[index..], remaining_s) {
             return true;
         }
         remaining_s -= phase.duration_s;
@@ -115,14 +116,12 @@ pub fn tip_holds(model: &Model, keep_in: &Aabb, max_mps: f64, tip: Tip, stop: &S
         let mut t_s = phase.duration_s;
         loop {
             let motion = phase.start.after(&phase.jerk, t_s);
-            let probe = Probe::new(model, t_s, &motion, model.chain.tip(&motion.q, &motion.dq));
+            let probe = Probe::new(guard, t_s, &motion, guard.chain.tip(&motion.q, &motion.dq));
             probes += 1;
             if probes > PROBES_MAX || !allowed(&probe) || ahead.try_push(probe).is_err() {
                 return false;
             }
-            while let Some(right) =
-                ahead.last().filter(|to| spans(keep_in, max_mps, &left, to, jerk))
-            {
+            while let Some(right) = ahead.last().filter(|to| spans(envelope, &left, to, jerk)) {
                 left = *right;
                 ahead.pop();
             }
@@ -135,9 +134,8 @@ pub fn tip_holds(model: &Model, keep_in: &Aabb, max_mps: f64, tip: Tip, stop: &S
 
 /// Whether the levers alone settle the rest of the stop.
 fn is_far_from_limits(
-    model: &Model,
-    keep_in: &Aabb,
-    max_mps: f64,
+    guard: &Guard,
+    envelope: &Envelope,
     from: &Probe,
     phases: &[Phase],
     remaining_s: f64,
@@ -146,15 +144,17 @@ fn is_far_from_limits(
         // Velocity is a parabola, which lies between these three control points.
         let middle = start.dq + start.ddq * (duration_s * 0.5);
         let end = start.dq + (start.ddq + jerk * (duration_s * 0.5)) * *duration_s;
-        start.dq.abs().sup(&middle.abs()).sup(&end.abs()).dot(&model.levers_m)
+        start.dq.abs().sup(&middle.abs()).sup(&end.abs()).dot(&guard.levers_m)
     };
-    let clearance_m = keep_in.clearance_m(&from.tip.p_m).min();
-    let settles = |speed_mps: f64| speed_mps <= max_mps && speed_mps * remaining_s <= clearance_m;
+    let clearance_m = envelope.clearance_m(&from.tip.p_m);
+    let settles = |speed_mps: f64| {
+        speed_mps <= envelope.max_velocity_mps && speed_mps * remaining_s <= clearance_m
+    };
     settles(from.velocity.levered) && phases.iter().all(|phase| settles(bound(phase)))
 }
 
 /// Whether the tip keeps the limits all the way between two probes of one phase.
-fn spans(keep_in: &Aabb, max_mps: f64, left: &Probe, right: &Probe, jerk: Size) -> bool {
+fn spans(envelope: &Envelope, left: &Probe, right: &Probe, jerk: Size) -> bool {
     let span_s = right.t_s - left.t_s;
     let v = left.velocity.between(right.velocity, jerk, span_s);
     let a = left.acceleration.between(right.acceleration, jerk, 0.0);
@@ -162,11 +162,12 @@ fn spans(keep_in: &Aabb, max_mps: f64, left: &Probe, right: &Probe, jerk: Size) 
     let tip_mps2 = a.levered + v.levered * v.plain;
     let mixed = (a.levered * v.plain).min(v.levered * a.plain);
     let tip_mps3 = jerk.levered + 3.0 * mixed + v.levered * v.plain * v.plain;
-    let headroom = |probe: &Probe| max_mps - probe.speed_mps;
-    let clearance = |probe: &Probe| keep_in.clearance_m(&probe.tip.p_m);
-    let (near, far) = (clearance(left), clearance(right));
-    (v.levered <= max_mps || stays_positive(headroom(left), headroom(right), tip_mps3, span_s))
-        && (0..3).all(|axis| stays_positive(near[axis], far[axis], tip_mps2, span_s))
+    let headroom = |probe: &Probe| envelope.max_velocity_mps - probe.speed_mps;
+    (v.levered <= envelope.max_velocity_mps
+        || stays_positive(headroom(left), headroom(right), tip_mps3, span_s))
+        && envelope.separates(&left.tip.p_m, &right.tip.p_m, |near, far| {
+            stays_positive(near, far, tip_mps2, span_s)
+        })
 }
 
 /// Whether a margin stays at or above zero between two values, if it can fall below their chord by

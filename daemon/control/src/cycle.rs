@@ -10,12 +10,17 @@
 
 mod requests;
 mod sensing;
+mod setpoints;
 mod stopping;
 
+use crate::Joints;
+use crate::chunk::Player;
+use crate::compliance::Compliance;
 use crate::limiter::{Command, Limiter};
 use crate::model::Model;
 use crate::monitor::{Monitor, Sample, Sensing};
-use crate::path::{Advance, Follower};
+use crate::path::Follower;
+use crate::steer::{self, Advance, Stall};
 use crate::stream::Stream;
 use arrayvec::ArrayVec;
 use awpd_shm_layout::records::{Fact, FactKind, Finding, Phase, RobotState, StopCause, Verdict};
@@ -61,6 +66,9 @@ enum Task {
     },
     Path,
     Servo(Stream),
+    Chunk,
+    /// A gripper on its way to the position that its arm's action gave.
+    Grip(Joints, Stall),
 }
 
 pub struct Cycle {
@@ -73,7 +81,11 @@ pub struct Cycle {
     limiter: Option<Limiter>,
     /// `None` from a breach until the robot has settled.
     monitor: Option<Monitor>,
-    follower: Box<Follower>,
+    follower: Follower,
+    player: Player,
+    /// From the start of an impedance stream until the arm has settled after it.
+    compliance: Option<Compliance>,
+    grip: Option<f64>,
     task: Task,
     settling: Settling,
     epoch: u64,
@@ -102,10 +114,17 @@ impl Cycle {
             model,
             sensing,
             watchdogs,
-            state: RobotState { estop: signals.estop.into(), ..RobotState::default() },
+            state: RobotState {
+                estop: signals.estop.into(),
+                force_n: f64::NAN,
+                ..RobotState::default()
+            },
             limiter: None,
             monitor: None,
-            follower: Box::default(),
+            follower: Follower::default(),
+            player: Player::default(),
+            compliance: None,
+            grip: None,
             task: Task::Rest,
             settling: Settling::default(),
             epoch: 0,
@@ -130,6 +149,11 @@ impl Cycle {
         self.epoch
     }
 
+    /// How far open a gripper is measured to be.
+    pub fn opening(&self) -> Option<f64> {
+        self.model.opening(&self.state)
+    }
+
     /// Whether a stream is running that asked for the reply window.
     pub fn wants_reply(&self) -> bool {
         matches!(&self.task, Task::Servo(stream) if stream.sync)
@@ -139,36 +163,54 @@ impl Cycle {
     pub fn step(&mut self, now_ns: u64) -> Option<&Command> {
         self.check_watchdogs(now_ns);
         let (model, limiter) = (&self.model, self.limiter.as_mut()?);
-        let mut blocked = false;
-        match &mut self.task {
-            Task::Rest | Task::AwaitPath { .. } => limiter.brake(model),
-            Task::Path => match self.follower.advance(model, limiter.command()) {
-                Advance::Jerk(jerk) => {
-                    if !limiter.step(model, &jerk) {
-                        self.follower.fall_back_to(limiter.command());
-                    }
-                }
-                end => {
-                    limiter.brake(model);
-                    blocked = matches!(end, Advance::Blocked);
-                    self.task = Task::Rest;
-                    self.settling.arriving = true;
-                    self.state.progress = self.follower.progress();
-                }
-            },
+        let mut limited = false;
+        let advance = match &mut self.task {
+            Task::Rest | Task::AwaitPath { .. } => Advance::Steer(None),
+            Task::Path => self.follower.advance(model, limiter.command()),
+            Task::Grip(target, stall) => steer::approach(model, limiter.command(), target, stall),
+            Task::Chunk => {
+                let advance = self.player.advance(model, limiter.command(), now_ns);
+                self.grip = self.player.grip(now_ns);
+                advance
+            }
             Task::Servo(stream) => {
-                let (jerk, mut limited) = stream.steer(model, limiter.command());
-                match jerk {
-                    Some(jerk) => limited |= !limiter.step(model, &jerk),
-                    None => limiter.brake(model),
-                }
-                if limited && self.unsettled_verdict && !self.state.stream.verdict.is_refusal() {
-                    self.state.stream.verdict = Verdict::Limited;
+                let jerk;
+                (jerk, limited) = stream.steer(model, limiter.command());
+                Advance::Steer(jerk)
+            }
+        };
+        match &advance {
+            Advance::Steer(Some(jerk)) => {
+                let taken = limiter.step(model, jerk);
+                limited |= !taken;
+                if !taken && matches!(self.task, Task::Path) {
+                    self.follower.fall_back_to(limiter.command());
                 }
             }
+            _ => limiter.brake(model),
         }
-        if blocked {
-            self.stop(now_ns, StopCause::PathBlocked, Finding::default());
+        let torque_nm = self.compliance.as_mut().zip(model.torque_limits.as_ref()).map(
+            |(compliance, limits)| {
+                compliance.step(
+                    limits,
+                    limiter.command(),
+                    &self.state.q.into(),
+                    &self.state.dq.into(),
+                )
+            },
+        );
+        limiter.set_torque(torque_nm);
+
+        if limited && self.unsettled_verdict && !self.state.stream.verdict.is_refusal() {
+            self.state.stream.verdict = Verdict::Limited;
+        }
+        match (advance, &self.task) {
+            (Advance::Steer(_), _) => {}
+            (_, Task::Grip(..)) => self.task = Task::Rest,
+            (Advance::Arrived, _) => {
+                (self.task, self.settling.arriving, self.state.progress) = (Task::Rest, true, 1.0)
+            }
+            (Advance::Blocked, _) => self.stop(now_ns, StopCause::PathBlocked, Finding::default()),
         }
         self.limiter.as_ref().map(Limiter::command)
     }
@@ -188,7 +230,11 @@ impl Cycle {
                 self.state.progress = self.follower.progress();
                 Phase::Moving
             }
-            (_, Task::AwaitPath { .. }) => Phase::Moving,
+            (_, Task::AwaitPath { .. } | Task::Grip(..)) => Phase::Moving,
+            (_, Task::Chunk) => {
+                self.state.progress = self.player.progress(self.last_cycle_ns.unwrap_or(0));
+                Phase::Moving
+            }
             _ if self.settling.arriving => Phase::Moving,
             _ if self.settling.stopping => Phase::Stopping,
             _ => Phase::Idle,

@@ -1,5 +1,6 @@
 //! Turns the real-time side's plain data into words: the value, the limit and the remedy.
 
+use crate::envelope::guard_and_wall;
 use crate::model::Model;
 use awpd_shm_layout::records::{Finding, StopCause, Verdict};
 
@@ -32,13 +33,31 @@ fn joint_speed(model: &Model, finding: &Finding) -> String {
     format!("{joint} at {seen:.3} {unit}/s is over its limit of {limit} {unit}/s")
 }
 
-pub fn outside_box(Finding { index, seen, limit }: &Finding) -> String {
-    let axis = ["x", "y", "z"].get(*index as usize).unwrap_or(&"?");
-    format!("the tip at {axis} = {seen:.4} m is outside the box, which ends at {limit} m")
+fn point(model: &Model, guard: usize) -> String {
+    model
+        .guards
+        .get(guard)
+        .filter(|_| guard > 0)
+        .map_or("the tip".into(), |guard| format!("link {:?}", guard.link))
 }
 
-fn tip_speed(Finding { seen, limit, .. }: &Finding) -> String {
-    format!("the tip at {seen:.3} m/s is over its limit of {limit} m/s")
+pub fn outside_box(model: &Model, finding: &Finding) -> String {
+    let ((guard, wall), Finding { seen, limit, .. }) = (guard_and_wall(finding), finding);
+    let point = point(model, guard);
+    match ["x", "y", "z"].get(wall) {
+        Some(axis) => {
+            format!("{point} at {axis} = {seen:.4} m is outside the box, which ends at {limit} m")
+        }
+        None => format!("{point} is {seen:.4} m inside keep-out box {}", wall - 2),
+    }
+}
+
+fn tip_speed(model: &Model, Finding { index, seen, limit }: &Finding) -> String {
+    format!("{} at {seen:.3} m/s is over its limit of {limit} m/s", point(model, *index as usize))
+}
+
+fn force(Finding { seen, limit, .. }: &Finding) -> String {
+    format!("a force of {seen:.1} N at the tip is over the limit of {limit} N")
 }
 
 /// Why a setpoint was refused.
@@ -63,15 +82,30 @@ pub fn refusal(model: &Model, verdict: Verdict, finding: &Finding) -> String {
         Verdict::Jump => {
             let (joint, unit) = joint(model, finding);
             format!(
-                "it is {seen:.3} {unit} from the present command of {joint}{}, and \
+                "it is {seen:.3} {unit} from the position before it in {joint}{}, and \
                  max_setpoint_jump_rad is {limit}; get near with move_joints first",
                 degrees_hint(unit, *seen)
             )
         }
+        Verdict::WrongKind => {
+            "impedance setpoints go with the impedance action, and all others with servo".into()
+        }
+        Verdict::NoGripper => {
+            "it sets the gripper; bind the gripper too, with gripper_move granted".into()
+        }
+        Verdict::GripperRange => format!("gripper is {seen}; give 0 (closed) to 1 (open)"),
+        Verdict::Stiffness | Verdict::Damping | Verdict::Torque => {
+            let what = format!("{verdict:?}").to_lowercase();
+            format!(
+                "the {what} of {} is {seen}, past its limit of {limit}",
+                joint(model, finding).0
+            )
+        }
+        Verdict::Force => format!("its torques amount to {}", force(finding)),
         Verdict::JointRange => joint_range(model, finding),
         Verdict::JointSpeed => joint_speed(model, finding),
-        Verdict::OutsideBox => outside_box(finding),
-        Verdict::TipSpeed => tip_speed(finding),
+        Verdict::OutsideBox => outside_box(model, finding),
+        Verdict::TipSpeed => tip_speed(model, finding),
     }
 }
 
@@ -89,10 +123,11 @@ pub fn stop(model: &Model, cause: StopCause, finding: &Finding) -> String {
         StopCause::GatewayLost => "the gateway died or froze".into(),
         StopCause::EStop => "the e-stop is engaged; an operator can run `awpd release`".into(),
         StopCause::Shutdown => "the daemon is shutting down".into(),
-        StopCause::OutsideBox => format!("measured: {}", outside_box(finding)),
-        StopCause::TipSpeed => format!("measured: {}", tip_speed(finding)),
+        StopCause::OutsideBox => format!("measured: {}", outside_box(model, finding)),
+        StopCause::TipSpeed => format!("measured: {}", tip_speed(model, finding)),
         StopCause::JointRange => format!("measured: {}", joint_range(model, finding)),
         StopCause::JointSpeed => format!("measured: {}", joint_speed(model, finding)),
+        StopCause::Force => format!("measured: {}", force(finding)),
         StopCause::TrackingError => {
             let (joint, unit) = joint(model, finding);
             format!(
@@ -102,7 +137,10 @@ pub fn stop(model: &Model, cause: StopCause, finding: &Finding) -> String {
         StopCause::BadSample => {
             format!("the driver's state of {} is not finite", joint(model, finding).0)
         }
-        StopCause::DriverFault => format!("the robot reported fault {index}"),
+        StopCause::DriverFault => match model.fault_names.get(*index as usize) {
+            Some(name) => format!("the robot reports: {name}"),
+            None => format!("the robot reports fault {index}"),
+        },
         StopCause::DriverSilent => {
             "the driver has no recent state; check the robot's power and cable".into()
         }

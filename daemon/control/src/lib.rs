@@ -5,8 +5,11 @@
 
 pub mod builtin;
 pub mod chain;
+pub mod chunk;
 mod clearance;
+mod compliance;
 pub mod cycle;
+pub mod envelope;
 pub mod explain;
 mod ik;
 mod judge;
@@ -15,6 +18,7 @@ pub mod model;
 pub mod monitor;
 pub mod path;
 pub mod plan;
+pub mod posture;
 mod steer;
 mod stop;
 pub mod stream;
@@ -22,6 +26,7 @@ mod upsample;
 pub mod urdf;
 
 pub use awpd_shm_layout::MAX_JOINTS;
+pub use ik::pose;
 pub use stop::Motion;
 
 /// One value per joint, root to tip, padded with zeros.

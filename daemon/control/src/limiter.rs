@@ -1,47 +1,75 @@
 //! The one limiter, through which every command leaves.
 //!
 //! Its invariant: from the state that it outputs, a jerk-limited stop exists that keeps every joint
-//! limit, the box and the tip's speed limit. A wanted step is taken only if such a stop is proved
+//! limit, and keeps every guarded point inside the envelope. A wanted step is taken only if such a stop is proved
 //! for it. Otherwise the limiter follows the last stop that it proved. Where the robot is already
 //! outside a limit, the limit is stretched to where the robot is, so the violation never grows.
 
-use crate::model::Model;
+use crate::model::{MAX_GUARDS, Model};
 use crate::stop::{Motion, Stop};
 use crate::{Joints, PERIOD_S, Vector3, clearance};
 
 /// A motion that has passed the limiter. Drivers take nothing else, and nothing else can make one.
 #[derive(Clone, Copy, Debug)]
-#[repr(transparent)]
-pub struct Command(Motion);
+pub struct Command {
+    motion: Motion,
+    torque_nm: Option<Joints>,
+}
+
+impl Command {
+    /// If there is one, the drives apply this on top of their own gravity compensation, and do not
+    /// follow the motion.
+    pub fn torque_nm(&self) -> Option<&Joints> {
+        self.torque_nm.as_ref()
+    }
+}
 
 impl std::ops::Deref for Command {
     type Target = Motion;
 
     fn deref(&self) -> &Motion {
-        &self.0
+        &self.motion
     }
 }
 
 pub struct Limiter {
     command: Command,
-    tip_m: Vector3,
+    /// Where the command puts each guarded point.
+    points_m: [Vector3; MAX_GUARDS],
     stop: Stop,
     braked_cycles: u32,
 }
 
 impl Limiter {
     pub fn at_rest(model: &Model, q: Joints) -> Self {
-        let (command, tip_m) = (Command(Motion::at_rest(q)), model.chain.position(&q));
-        Self { command, tip_m, stop: Stop::at_rest(q), braked_cycles: 0 }
+        let command = Command { motion: Motion::at_rest(q), torque_nm: None };
+        let mut limiter = Self {
+            command,
+            points_m: Default::default(),
+            stop: Stop::at_rest(q),
+            braked_cycles: 0,
+        };
+        limiter.locate_points(model);
+        limiter
+    }
+
+    fn locate_points(&mut self, model: &Model) {
+        for (point_m, guard) in self.points_m.iter_mut().zip(&model.guards) {
+            *point_m = guard.chain.position(&self.command.q);
+        }
     }
 
     pub fn command(&self) -> &Command {
         &self.command
     }
 
+    pub(crate) fn set_torque(&mut self, torque_nm: Option<Joints>) {
+        self.command.torque_nm = torque_nm;
+    }
+
     /// Where the command puts the tip.
     pub fn tip_m(&self) -> &Vector3 {
-        &self.tip_m
+        &self.points_m[0]
     }
 
     /// Where braking from now on ends.
@@ -66,8 +94,8 @@ impl Limiter {
     pub fn brake(&mut self, model: &Model) {
         if !self.is_at_rest() {
             self.braked_cycles += 1;
-            self.command = Command(self.stop.at(f64::from(self.braked_cycles) * PERIOD_S));
-            self.tip_m = model.chain.position(&self.command.q);
+            self.command.motion = self.stop.at(f64::from(self.braked_cycles) * PERIOD_S);
+            self.locate_points(model);
         }
     }
 
@@ -83,14 +111,17 @@ impl Limiter {
         require(within(jerk, &rates.jerk) && within(&mean_velocity, &rates.velocity))?;
         let stop = Stop::from(&next, rates);
         require(clearance::joints_hold(model, &self.command.q, &stop))?;
-        let tip = model.chain.tip(&next.q, &next.dq);
-        if let Some(envelope) = &model.envelope {
-            let (keep_in, max_mps) =
-                (envelope.keep_in.including(&self.tip_m), envelope.max_velocity_mps);
-            require((tip.p_m - self.tip_m).norm() <= max_mps * PERIOD_S)?;
-            require(clearance::tip_holds(model, &keep_in, max_mps, tip, &stop))?;
+        let mut points_m = self.points_m;
+        for (point_m, guard) in points_m.iter_mut().zip(&model.guards) {
+            let tip = guard.chain.tip(&next.q, &next.dq);
+            if let Some(envelope) = &model.envelope {
+                require((tip.p_m - *point_m).norm() <= envelope.max_velocity_mps * PERIOD_S)?;
+                require(clearance::point_holds(guard, &envelope.including(point_m), tip, &stop))?;
+            }
+            *point_m = tip.p_m;
         }
-        *self = Self { command: Command(next), tip_m: tip.p_m, stop, braked_cycles: 0 };
+        (self.command.motion, self.points_m, self.stop, self.braked_cycles) =
+            (next, points_m, stop, 0);
         Some(())
     }
 }

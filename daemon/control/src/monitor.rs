@@ -1,8 +1,9 @@
 //! Watches what the robot really does.
 
+use crate::Joints;
 use crate::chain::Tip;
-use crate::model::Model;
-use crate::{Joints, Vector3};
+use crate::envelope::MAX_WALLS;
+use crate::model::{MAX_GUARDS, Model};
 use awpd_shm_layout::records::{Finding, StopCause};
 
 /// One measurement of every joint.
@@ -11,6 +12,8 @@ pub struct Sample {
     pub taken_ns: u64,
     pub q: Joints,
     pub dq: Joints,
+    /// The size of the external force at the tip, if the driver measures it.
+    pub force_n: Option<f64>,
 }
 
 /// How a driver measures.
@@ -38,13 +41,18 @@ pub const SPEED_TOLERANCE: f64 = 1.15;
 /// Remembers how far outside the robot already was. That excess may shrink, and not grow again.
 pub(crate) struct Monitor {
     range_excess: Joints,
-    box_excess_m: Vector3,
+    wall_excess_m: [[f64; MAX_WALLS]; MAX_GUARDS],
+    force_excess_n: f64,
 }
 
 impl Monitor {
     /// Takes whatever it measures first as given.
     pub fn new() -> Self {
-        Self { range_excess: Joints::repeat(f64::MAX), box_excess_m: Vector3::repeat(f64::MAX) }
+        Self {
+            range_excess: Joints::repeat(f64::MAX),
+            wall_excess_m: [[f64::MAX; MAX_WALLS]; MAX_GUARDS],
+            force_excess_n: f64::MAX,
+        }
     }
 
     pub fn check(
@@ -60,17 +68,29 @@ impl Monitor {
             excess > *known + tolerance
         };
         if let Some(envelope) = &model.envelope {
-            let levers_m = model.levers_m.sum();
-            let clearance_m = envelope.keep_in.clearance_m(&tip.p_m);
-            let tolerance_m = WALL_TOLERANCE_M + sensing.resolution * levers_m;
-            for (axis, known) in self.box_excess_m.iter_mut().enumerate() {
-                if grows(known, -clearance_m[axis], tolerance_m) {
-                    return Err((StopCause::OutsideBox, envelope.keep_in.finding(axis, &tip.p_m)));
+            for (index, (guard, known)) in
+                model.guards.iter().zip(&mut self.wall_excess_m).enumerate()
+            {
+                let point = if index == 0 { *tip } else { guard.chain.tip(&sample.q, &sample.dq) };
+                let levers_m = guard.levers_m.sum();
+                let tolerance_m = WALL_TOLERANCE_M + sensing.resolution * levers_m;
+                let mut walls = envelope.margins_m(&point.p_m).zip(known);
+                if let Some(wall) =
+                    walls.position(|(margin_m, known)| grows(known, -margin_m, tolerance_m))
+                {
+                    return Err((StopCause::OutsideBox, envelope.finding(index, wall, &point.p_m)));
+                }
+                let speed = Finding::new(index, point.v_mps.norm(), envelope.max_velocity_mps);
+                if speed.seen > speed.limit * SPEED_TOLERANCE + sensing.speed_step() * levers_m {
+                    return Err((StopCause::TipSpeed, speed));
                 }
             }
-            let speed = Finding::new(0, tip.v_mps.norm(), envelope.max_velocity_mps);
-            if speed.seen > speed.limit * SPEED_TOLERANCE + sensing.speed_step() * levers_m {
-                return Err((StopCause::TipSpeed, speed));
+            if let Some((force_n, max_n)) = sample.force_n.zip(envelope.max_force_n) {
+                // An arm that was stopped while pressing must be able to back off.
+                let noise_n = if self.force_excess_n > 0.0 { 0.1 * max_n } else { 0.0 };
+                if grows(&mut self.force_excess_n, force_n - max_n, noise_n) {
+                    return Err((StopCause::Force, Finding::new(0, force_n, max_n)));
+                }
             }
         }
         for ((index, joint), known) in

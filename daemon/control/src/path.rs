@@ -1,18 +1,19 @@
 //! A planned move: a smooth curve through joint space, and the means to follow it.
 
 use crate::model::{Model, Rates};
-use crate::steer::{self, Wanted};
+use crate::steer::{self, Advance, Stall, Wanted};
 use crate::stop::Motion;
 use crate::{Joints, PERIOD_S};
-use arrayvec::ArrayVec;
 
-pub const MAX_KNOTS: usize = 129;
+pub const MAX_PATH_KNOTS: usize = 129;
+/// Of any curve.
+pub const MAX_KNOTS: usize = 1000;
 
 /// A cubic spline through evenly spaced knots, over a progress that runs from 0 to 1.
-#[derive(Clone, Debug, Default)]
 pub struct Curve {
     /// Each knot, with the second derivative there in units of one interval.
-    knots: ArrayVec<(Joints, Joints), MAX_KNOTS>,
+    /// It never grows past its first capacity.
+    knots: Vec<(Joints, Joints)>,
 }
 
 /// A point of a curve, with its first three derivatives by progress.
@@ -23,14 +24,30 @@ pub struct CurvePoint {
     pub twist: Joints,
 }
 
+impl CurvePoint {
+    /// The motion through this point, given the first two derivatives of progress.
+    pub fn moving_at(&self, rate: f64, acceleration: f64) -> Motion {
+        Motion {
+            q: self.q,
+            dq: self.tangent * rate,
+            ddq: self.tangent * acceleration + self.bend * (rate * rate),
+        }
+    }
+}
+
 impl Curve {
+    pub fn with_capacity(knots: usize) -> Self {
+        Self { knots: Vec::with_capacity(knots.min(MAX_KNOTS)) }
+    }
+
     /// Replaces the knots. False if there are too few or too many.
     pub fn fit(&mut self, knots: impl Iterator<Item = Joints>) -> bool {
         self.knots.clear();
         for knot in knots {
-            if self.knots.try_push((knot, Joints::zeros())).is_err() {
+            if self.knots.len() >= self.knots.capacity().min(MAX_KNOTS) {
                 return false;
             }
+            self.knots.push((knot, Joints::zeros()));
         }
         let knots = &mut self.knots;
         let last = knots.len().saturating_sub(1);
@@ -70,43 +87,36 @@ impl Curve {
     }
 }
 
-/// Moves along a curve from rest to rest.
-pub struct Follower {
+/// Moves along a curve to rest at its end. If the robot is not yet on the curve, it merges onto it.
+pub(crate) struct Follower {
     pub curve: Curve,
     /// The progress, as the only joint of a motion, so that it is steered like any other.
     progress: Motion,
     limits: Rates,
     best_progress: f64,
-    stalled_cycles: u32,
-}
-
-pub enum Advance {
-    Jerk(Joints),
-    Arrived,
-    Blocked,
+    stall: Stall,
 }
 
 impl Default for Follower {
     fn default() -> Self {
-        let one = Joints::repeat(1.0);
+        let (one, curve) = (Joints::repeat(1.0), Curve::with_capacity(MAX_PATH_KNOTS));
         let limits = Rates { count: 1, velocity: one, acceleration: one, jerk: one };
-        let progress = Motion::default();
-        Self { curve: Curve::default(), progress, limits, best_progress: 0.0, stalled_cycles: 0 }
+        Self {
+            curve,
+            progress: Motion::default(),
+            limits,
+            best_progress: 0.0,
+            stall: Stall::default(),
+        }
     }
 }
 
 impl Follower {
-    /// Pull the command back onto the curve, critically damped.
-    const STIFFNESS_PER_S2: f64 = 900.0;
-    const DAMPING_PER_S: f64 = 60.0;
-    const ARRIVED: f64 = 1e-6;
-    const STALLED_CYCLES_MAX: u32 = 1000;
-
     pub fn start(&mut self, [velocity, acceleration, jerk]: [f64; 3]) {
         let limits = &mut self.limits;
         (limits.velocity[0], limits.acceleration[0], limits.jerk[0]) =
             (velocity, acceleration, jerk);
-        (self.progress, self.best_progress, self.stalled_cycles) = (Motion::default(), 0.0, 0);
+        (self.progress, self.best_progress, self.stall) = Default::default();
     }
 
     pub fn progress(&self) -> f64 {
@@ -115,31 +125,33 @@ impl Follower {
 
     pub fn advance(&mut self, model: &Model, command: &Motion) -> Advance {
         let (progress, limits) = (&mut self.progress, &self.limits);
-        let left = 1.0 - progress.q[0];
         let mut wanted = Wanted::pursuing(limits, progress, &Motion::at_rest(Joints::ith(0, 1.0)));
         wanted.velocity *= steer::fit(&wanted.velocity, &limits.velocity);
-        let jerk = wanted.jerk(limits, progress);
-        let (now, next) = (*progress, progress.after(&jerk, PERIOD_S));
-        *progress = next;
+        let (now, next) = (*progress, progress.after(&wanted.jerk(limits, progress), PERIOD_S));
+        (*progress, self.best_progress) = (next, self.best_progress.max(now.q[0]));
 
         let here = self.curve.at(now.q[0]);
-        let (offset, slip) = (here.q - command.q, here.tangent * now.dq[0] - command.dq);
-        if (here.tangent * left + offset).amax() < Self::ARRIVED && command.dq.amax() < 1e-3 {
+        let offset = (here.q - command.q).abs();
+        if steer::has_arrived(command, &(here.tangent.abs() * (1.0 - now.q[0]).abs() + offset)) {
             self.best_progress = 1.0;
             return Advance::Arrived;
         }
-        // The limiter holds a blocked path at a wall, where it creeps at most.
-        let creep = (limits.velocity[0] * 1e-3).min(left * 0.1);
-        self.stalled_cycles += 1;
-        if now.q[0] > self.best_progress + creep {
-            (self.best_progress, self.stalled_cycles) = (now.q[0], 0);
-        } else if self.stalled_cycles > Self::STALLED_CYCLES_MAX {
+        if self
+            .stall
+            .is_stalled(&command.q, (here.tangent.amax() * limits.velocity[0] * 0.1).min(1e-4))
+        {
             return Advance::Blocked;
         }
-        let ahead = self.curve.at(next.q[0]);
-        let planned = ahead.tangent * next.ddq[0] + ahead.bend * next.dq[0].powi(2);
-        let correction = offset * Self::STIFFNESS_PER_S2 + slip * Self::DAMPING_PER_S;
-        Advance::Jerk(steer::reach_acceleration(&model.rates, command, &(planned + correction)))
+        let ddq = self.curve.at(next.q[0]).moving_at(next.dq[0], next.ddq[0]).ddq;
+        // The step to `ddq` is part of the plan, and no error to brake for.
+        let planned = here.moving_at(now.dq[0], now.ddq[0]);
+        let mut wanted =
+            Wanted { acceleration: ddq, ..Wanted::pursuing(&model.rates, command, &planned) };
+        // The plan keeps the speed limits; catching up with it might not.
+        if offset.amax() > 1e-4 {
+            wanted.limit_speed(model, command);
+        }
+        Advance::Steer(Some(wanted.jerk(&model.rates, command)))
     }
 
     /// Takes the progress from the command, after the limiter has braked instead of following.
@@ -148,7 +160,7 @@ impl Follower {
         let along =
             |values: Joints| values.dot(&here.tangent) / here.tangent.norm_squared().max(1e-18);
         let rate = along(command.dq);
-        self.progress.q[0] += along(command.q - here.q);
+        self.progress.q[0] = (self.progress.q[0] + along(command.q - here.q)).clamp(0.0, 1.0);
         self.progress.dq[0] = rate;
         self.progress.ddq[0] = along(command.ddq - here.bend * rate.powi(2));
     }

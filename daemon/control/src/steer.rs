@@ -2,6 +2,8 @@
 //!
 //! Nothing here is trusted for safety. Limits scale all joints alike, which keeps the direction.
 
+use crate::chain::Tip;
+use crate::envelope::Envelope;
 use crate::model::{Model, Rates};
 use crate::stop::{Braking, Motion};
 use crate::{Joints, PERIOD_S};
@@ -36,7 +38,7 @@ pub fn fit(values: &Joints, limits: &Joints) -> f64 {
 }
 
 /// The jerk that gets nearest to the acceleration `wanted` in one cycle.
-pub fn reach_acceleration(rates: &Rates, motion: &Motion, wanted: &Joints) -> Joints {
+fn reach_acceleration(rates: &Rates, motion: &Motion, wanted: &Joints) -> Joints {
     let jerk = (wanted * fit(wanted, &rates.acceleration) - motion.ddq) * (1.0 / PERIOD_S);
     jerk * (fit(&jerk, &rates.jerk) * (1.0 - 1e-9))
 }
@@ -57,29 +59,55 @@ impl Wanted {
 
     /// Keeps to the speed limits, and eases up to the ends of joints and to walls. Returns whether
     /// that slowed anything.
-    pub fn restrain(&mut self, model: &Model, motion: &Motion) -> bool {
-        let (rates, velocity) = (&model.rates, &mut self.velocity);
-        let asked = velocity.amax();
-        *velocity *= fit(velocity, &(rates.velocity * JOINT_SPEED_SHARE));
+    fn restrain(&mut self, model: &Model, motion: &Motion) -> bool {
+        let asked = self.velocity.amax();
+        self.limit_speed(model, motion);
+        let rest = motion.q + travel(&model.rates, &motion.dq, &motion.ddq);
+        ease_to_joint_ends(model, &rest, &mut self.velocity);
         if let Some(envelope) = &model.envelope {
-            let max_mps = envelope.max_velocity_mps * TIP_SPEED_SHARE;
-            if velocity.abs().dot(&model.levers_m) > max_mps {
-                let ahead = motion.q + motion.dq * LAG_S;
-                *velocity *= (max_mps / model.chain.tip(&ahead, velocity).v_mps.norm()).min(1.0);
+            let factors = model
+                .guards
+                .iter()
+                .map(|guard| wall_factor(envelope, &guard.chain.tip(&rest, &self.velocity)));
+            self.velocity *= factors.fold(1.0, f64::min);
+        }
+        self.was_slowed_from(asked)
+    }
+
+    /// Keeps to the speed limits alone.
+    pub fn limit_speed(&mut self, model: &Model, motion: &Motion) {
+        let (asked, velocity) = (self.velocity.amax(), &mut self.velocity);
+        *velocity *= fit(velocity, &(model.rates.velocity * JOINT_SPEED_SHARE));
+        if let Some(envelope) = &model.envelope {
+            let (max_mps, ahead) =
+                (envelope.max_velocity_mps * TIP_SPEED_SHARE, motion.q + motion.dq * LAG_S);
+            for guard in &model.guards {
+                if velocity.abs().dot(&guard.levers_m) > max_mps {
+                    *velocity *=
+                        (max_mps / guard.chain.tip(&ahead, velocity).v_mps.norm()).min(1.0);
+                }
             }
         }
-        let rest = motion.q + travel(rates, &motion.dq, &motion.ddq);
-        ease_to_joint_ends(model, &rest, velocity);
-        *velocity *= wall_factor(model, &rest, velocity);
-        let slowed = velocity.amax() < asked * 0.999 - STILL;
+        self.was_slowed_from(asked);
+    }
+
+    /// A velocity that a limit holds down is not going to change as planned.
+    fn was_slowed_from(&mut self, asked: f64) -> bool {
+        let slowed = self.velocity.amax() < asked * 0.999 - STILL;
         if slowed {
             self.acceleration = Joints::zeros();
         }
         slowed
     }
 
+    /// Restrains, and returns the jerk for this cycle, or `None` to brake; and whether it slowed.
+    pub fn restrained_jerk(mut self, model: &Model, motion: &Motion) -> (Option<Joints>, bool) {
+        let slowed = self.restrain(model, motion);
+        ((!self.is_rest()).then(|| self.jerk(&model.rates, motion)), slowed)
+    }
+
     /// Whether the robot should simply stop.
-    pub fn is_rest(&self) -> bool {
+    fn is_rest(&self) -> bool {
         self.velocity.amax() <= STILL && self.acceleration.amax() <= STILL
     }
 
@@ -109,14 +137,84 @@ fn ease_to_joint_ends(model: &Model, rest: &Joints, velocity: &mut Joints) {
     *velocity *= factor;
 }
 
-fn wall_factor(model: &Model, rest: &Joints, velocity: &Joints) -> f64 {
-    let Some(envelope) = &model.envelope else { return 1.0 };
-    let (tip, keep_in) = (model.chain.tip(rest, velocity), &envelope.keep_in);
-    let grazing_mps = GRAZING * tip.v_mps.norm();
-    (0..3).fold(1.0, |factor, axis| {
-        let (p, v) = (tip.p_m[axis], tip.v_mps[axis]);
-        let room_m = if v > 0.0 { keep_in.max_m[axis] - p } else { p - keep_in.min_m[axis] };
+/// `rest` is a point where a stop would end, with the velocity that is wanted.
+fn wall_factor(envelope: &Envelope, rest: &Tip) -> f64 {
+    let grazing_mps = GRAZING * rest.v_mps.norm();
+    let ease = |room_m: f64, closing_mps: f64| {
         let allowed_mps = ((room_m - WALL_STANDOFF_M) * POSITION_GAIN_PER_S + grazing_mps).max(0.0);
-        if v.abs() > allowed_mps + STILL { factor.min(allowed_mps / v.abs()) } else { factor }
-    })
+        if closing_mps > allowed_mps + STILL { allowed_mps / closing_mps } else { 1.0 }
+    };
+    let outward_mps = |face: usize| rest.v_mps[face % 3] * if face < 3 { -1.0 } else { 1.0 };
+    let inside = envelope.keep_in.beyond_m(&rest.p_m).into_iter().enumerate();
+    let outside = envelope.keep_out.iter().map(|keep_out| {
+        // Staying beyond any one face is enough.
+        let least_m = keep_out.separation_m(&rest.p_m).1.min(0.0);
+        let faces = keep_out
+            .beyond_m(&rest.p_m)
+            .into_iter()
+            .enumerate()
+            .filter(|(_, room_m)| *room_m >= least_m);
+        faces.map(|(face, room_m)| ease(room_m, -outward_mps(face))).fold(0.0, f64::max)
+    });
+    inside
+        .map(|(face, beyond_m)| ease(-beyond_m, outward_mps(face)))
+        .chain(outside)
+        .fold(1.0, f64::min)
+}
+
+/// Notices a robot that should be getting somewhere, and that a limit holds in place.
+#[derive(Clone, Copy, Default)]
+pub struct Stall {
+    anchor: Joints,
+    cycles: u32,
+}
+
+impl Stall {
+    /// Whether the command has moved by less than `creep` for a second.
+    pub fn is_stalled(&mut self, q: &Joints, creep: f64) -> bool {
+        self.cycles = self.cycles.saturating_add(1);
+        if (q - self.anchor).amax() > creep {
+            *self = Self { anchor: *q, cycles: 0 };
+        }
+        self.cycles > 1000
+    }
+}
+
+/// What a task wants of one cycle.
+pub enum Advance {
+    /// This jerk, or with `None` to brake.
+    Steer(Option<Joints>),
+    Arrived,
+    Blocked,
+}
+
+/// Whether a target that is `error` away is as good as reached.
+pub fn has_arrived(motion: &Motion, error: &Joints) -> bool {
+    error.amax() < 1e-6 && motion.dq.amax() < 1e-3
+}
+
+/// Steers to a standing target.
+pub fn approach(model: &Model, motion: &Motion, target: &Joints, stall: &mut Stall) -> Advance {
+    if has_arrived(motion, &(target - motion.q)) {
+        Advance::Arrived
+    } else if stall.is_stalled(&motion.q, 1e-4) {
+        Advance::Blocked
+    } else {
+        Advance::Steer(
+            Wanted::pursuing(&model.rates, motion, &Motion::at_rest(*target))
+                .restrained_jerk(model, motion)
+                .0,
+        )
+    }
+}
+
+/// How long before its end a motion must start braking.
+pub fn braking_lead_s(rates: &Rates, motion: &Motion) -> f64 {
+    let stop_m = travel(rates, &motion.dq, &motion.ddq).amax();
+    (stop_m / motion.dq.amax().max(STILL)).min(1.0) + POSITION_GAIN_PER_S.recip()
+}
+
+/// The jerk with which `offset` fades away smoothly, at a bandwidth of `pole` rad/s.
+pub fn fading_jerk(offset: &Motion, pole: f64) -> Joints {
+    ((offset.q * pole + offset.dq * 3.0) * pole + offset.ddq * 3.0) * -pole
 }

@@ -33,6 +33,22 @@ impl Motion {
     }
 }
 
+impl std::ops::Add for Motion {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { q: self.q + other.q, dq: self.dq + other.dq, ddq: self.ddq + other.ddq }
+    }
+}
+
+impl std::ops::Sub for Motion {
+    type Output = Self;
+
+    fn sub(self, other: Self) -> Self {
+        Self { q: self.q - other.q, dq: self.dq - other.dq, ddq: self.ddq - other.ddq }
+    }
+}
+
 /// Lets a result that sits exactly on a limit pass in spite of rounding.
 pub const ROUNDING: f64 = 1.0 + 1e-7;
 

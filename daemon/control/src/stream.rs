@@ -9,7 +9,7 @@ use crate::upsample::Upsampler;
 use crate::{Joints, NS_PER_MS};
 use awpd_proto::frame::Header;
 use awpd_proto::packed::Refusal;
-use awpd_shm_layout::records::{Finding, Verdict};
+use awpd_shm_layout::records::{Finding, Request, Verdict};
 
 /// How far ahead of the world's clock an agent's estimate of it may be.
 pub const CLOCK_TOLERANCE_NS: u64 = 50 * NS_PER_MS;
@@ -40,6 +40,7 @@ pub fn check_freshness(
 #[derive(Clone, Copy)]
 pub(crate) struct Stream {
     pub sync: bool,
+    pub may_grip: bool,
     pub clock_origin_ns: u64,
     /// When the stream began or last took a setpoint.
     pub fed_ns: u64,
@@ -49,10 +50,11 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub fn new(now_ns: u64, clock_origin_ns: u64, sync: bool) -> Self {
+    pub fn new(now_ns: u64, request: &Request) -> Self {
         Self {
-            sync,
-            clock_origin_ns,
+            sync: request.flags & Request::SYNC != 0,
+            may_grip: request.flags & Request::GRIPPER != 0,
+            clock_origin_ns: request.clock_origin_ns,
             fed_ns: now_ns,
             goal: None,
             issued_ns: 0,
@@ -81,7 +83,7 @@ impl Stream {
     /// The jerk for this cycle, or `None` to brake; and whether a limit holds the robot back.
     pub fn steer(&mut self, model: &Model, command: &Motion) -> (Option<Joints>, bool) {
         let steady = |velocity| Wanted { velocity, acceleration: Joints::zeros() };
-        let mut wanted = match &self.goal {
+        let wanted = match &self.goal {
             None => return (None, false),
             Some(Goal::Velocity(velocity)) => steady(*velocity),
             Some(Goal::Position(target)) => {
@@ -94,7 +96,7 @@ impl Stream {
                 let there = Linearised::at(model, &ahead);
                 let velocity = there.solve_homeward(model, &ahead, twist);
                 // At a singularity the joints would move the tip some other way than was asked.
-                if there.miss_m(twist, &velocity) > 0.1 * there.length_m(twist) {
+                if !there.achieves(twist, &velocity) {
                     return (None, true);
                 }
                 steady(velocity)
@@ -102,16 +104,15 @@ impl Stream {
             Some(Goal::Pose(target)) => {
                 let offset = self.upsampler.advance();
                 let twist = |values: Joints| values.fixed_rows::<6>(0).into_owned();
-                let here = Linearised::at(model, &command.q);
+                let (here, error) = Linearised::towards(model, &command.q, target);
                 let reference = Motion {
-                    q: command.q + here.solve(&(ik::between(&here.pose, target) + twist(offset.q))),
+                    q: command.q + here.solve(&(error + twist(offset.q))),
                     dq: here.solve_homeward(model, &command.q, &twist(offset.dq)),
                     ddq: here.solve(&twist(offset.ddq)),
                 };
                 Wanted::pursuing(&model.rates, command, &reference)
             }
         };
-        let slowed = wanted.restrain(model, command);
-        ((!wanted.is_rest()).then(|| wanted.jerk(&model.rates, command)), slowed)
+        wanted.restrained_jerk(model, command)
     }
 }

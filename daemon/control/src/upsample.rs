@@ -1,11 +1,12 @@
 //! Turns position setpoints, at any rate and with jitter, into a smooth reference for every cycle.
 //!
 //! A fading-memory filter estimates the position, velocity and acceleration behind the setpoints.
-//! The reference runs one to two intervals behind that estimate, so it need not guess ahead.
+//! The reference runs about two intervals behind that estimate, so it need not guess ahead.
 //! Each setpoint makes the estimate jump a little; the reference takes the jump up gradually.
 //!
 //! Positions are offsets from the newest setpoint, so the same code serves joints and poses.
 
+use crate::steer::fading_jerk;
 use crate::stop::Motion;
 use crate::{Joints, PERIOD_S};
 
@@ -13,7 +14,7 @@ use crate::{Joints, PERIOD_S};
 const BANDWIDTH_RADPS: f64 = 22.0;
 const BANDWIDTH_INTERVAL_S: f64 = 1.0 / 30.0;
 /// The estimate is better a little further back, but not by enough to wait longer than this.
-const EXTRA_LAG_MAX_S: f64 = 0.03;
+const EXTRA_LAG_MAX_S: f64 = 0.036;
 
 #[derive(Clone, Copy, Default)]
 pub struct Upsampler {
@@ -57,10 +58,12 @@ impl Upsampler {
                 self.interval_s += (elapsed_s - self.interval_s) / f64::from(self.run.min(16) - 1);
                 self.correct(predicted, &surprise, step);
                 self.reference.q -= step;
-                // Arrival times jitter, so the reference's clock is only nudged towards them.
+                // Arrival times jitter, so the reference's clock is only nudged towards them,
+                // once the first few setpoints have set it.
                 self.phase_s -= elapsed_s;
-                let lag_s = self.interval_s + (self.interval_s * 0.9).min(EXTRA_LAG_MAX_S);
-                self.phase_s += (-lag_s - self.phase_s) * (self.interval_s * 2.0).min(0.2);
+                let lag_s = self.interval_s + (self.interval_s * 1.1).min(EXTRA_LAG_MAX_S);
+                let nudge = (self.interval_s * 2.0).min(0.2).max(2.0 / f64::from(self.run.max(4)));
+                self.phase_s += (-lag_s - self.phase_s) * nudge;
             }
             _ => {
                 *self = Self {
@@ -106,10 +109,7 @@ impl Upsampler {
             return Motion::default();
         }
         let (now, goal) = (self.reference, self.estimate.after(&Joints::zeros(), self.phase_s));
-        let pole = self.bandwidth_radps;
-        let jerk = (((goal.q - now.q) * pole + (goal.dq - now.dq) * 3.0) * pole
-            + (goal.ddq - now.ddq) * 3.0)
-            * pole;
+        let jerk = fading_jerk(&(now - goal), self.bandwidth_radps);
         self.reference = now.after(&jerk, PERIOD_S);
         self.phase_s += PERIOD_S;
         Motion { ddq: self.reference.ddq, ..now }

@@ -6,8 +6,9 @@ pub mod sim;
 use awpd_control::Joints;
 pub use awpd_control::cycle::Reading;
 pub use awpd_control::limiter::Command;
+use awpd_control::model::{Joint, Model};
 pub use awpd_control::monitor::{Sample, Sensing};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use std::io;
 
 /// The facts about a driver that never change.
@@ -20,6 +21,32 @@ pub struct Profile {
     /// How long after a sample the command must be written. It caps the reply window.
     pub reply_deadline_ns: u64,
     pub sensing: Sensing,
+    /// The robot's own words for each code of [`Reading::Fault`].
+    pub fault_names: &'static [&'static str],
+}
+
+/// Something that happens to a simulated robot.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub enum Disturbance {
+    /// Displaces a joint. The next sample shows it moving at `speed`.
+    Push {
+        joint: usize,
+        by: f64,
+        speed: f64,
+    },
+    /// Presses on the tip for a moment.
+    Force {
+        newtons: f64,
+    },
+    /// Holds a joint fast until `Clear`.
+    Jam {
+        joint: usize,
+    },
+    /// Has the robot stop itself until `Clear`.
+    Fault {
+        code: u32,
+    },
+    Clear,
 }
 
 /// How a robot is left when the daemon exits.
@@ -41,6 +68,12 @@ pub enum EndState {
 pub trait Driver: Send {
     fn profile(&self) -> Profile;
 
+    /// The limits that the robot itself states, joint by joint; 0 for one that it does not. Where
+    /// they are tighter than the model's, they hold. Called once, before the loop starts.
+    fn reported_limits(&self, _model: &Model) -> Vec<Joint> {
+        Vec::new()
+    }
+
     /// Only for a robot that paces the loop: returns when its next state is ready, and at
     /// `timeout_ns` at the latest.
     fn wait_for_cycle(&mut self, _timeout_ns: u64) {}
@@ -54,6 +87,9 @@ pub trait Driver: Send {
     fn reset(&mut self, _q: &Joints) -> bool {
         false
     }
+
+    /// A real robot ignores this.
+    fn disturb(&mut self, _disturbance: &Disturbance) {}
 
     /// Called once the robot is at rest.
     fn close(self: Box<Self>, end: EndState) -> io::Result<()>;

@@ -1,7 +1,8 @@
 //! A stand-in for hardware that records every command, for testing a set-up without a robot.
 
-use crate::{Command, Driver, EndState, Profile, Reading, Sample, Sensing};
-use awpd_control::model::Model;
+use crate::sim::{FAULT_NAMES, Sim};
+use crate::{Command, Disturbance, Driver, EndState, Profile, Reading, Sample, Sensing};
+use awpd_control::model::{Joint, Model};
 use awpd_control::{Joints, NS_PER_MS, PERIOD_NS, PERIOD_S, joints};
 use awpd_os::clock::{now_ns, sleep_until};
 use serde::Deserialize;
@@ -26,6 +27,11 @@ pub struct Options {
     pub resolution: f64,
     pub stall_tolerance_ms: u32,
     pub paces_loop: bool,
+    /// Start with this fault.
+    pub fault: Option<u32>,
+    /// The robot states that every joint stays within ± this, and under this speed.
+    pub reported_range: Option<f64>,
+    pub reported_speed: Option<f64>,
     /// Be treated as a real robot is.
     pub hardware: bool,
     /// Appends a line for each command: `CLOCK_MONOTONIC` in nanoseconds, then the joint positions.
@@ -42,6 +48,9 @@ impl Default for Options {
             resolution: 0.0,
             stall_tolerance_ms: 500,
             paces_loop: false,
+            fault: None,
+            reported_range: None,
+            reported_speed: None,
             hardware: false,
             record: None,
         }
@@ -67,6 +76,7 @@ impl Options {
 
 pub struct Mock {
     options: Options,
+    body: Sim,
     /// The last commands, as a ring.
     history: Vec<Joints>,
     commands: usize,
@@ -81,10 +91,12 @@ impl Mock {
         let start = options.start.as_deref().map_or(model.home, joints);
         let recorder =
             options.record.as_ref().map(|path| Recorder::start(path, model.joints.len()));
-        let history = vec![start; HISTORY_CYCLES];
+        let (history, mut body) = (vec![start; HISTORY_CYCLES], Sim::without_lag(start));
+        options.fault.into_iter().for_each(|code| body.disturb(&Disturbance::Fault { code }));
         Ok(Self {
             recorder: recorder.transpose()?,
             options,
+            body,
             history,
             commands: 0,
             cycles: 0,
@@ -106,7 +118,26 @@ impl Driver for Mock {
             simulated: !options.hardware,
             paces_loop: options.paces_loop,
             reply_deadline_ns: 300_000,
+            fault_names: FAULT_NAMES,
             sensing,
+        }
+    }
+
+    fn reported_limits(&self, model: &Model) -> Vec<Joint> {
+        let [max, max_velocity] = [self.options.reported_range, self.options.reported_speed]
+            .map(Option::unwrap_or_default);
+        model
+            .joints
+            .iter()
+            .map(|joint| Joint { min: -max, max, max_velocity, ..joint.clone() })
+            .collect()
+    }
+
+    fn disturb(&mut self, disturbance: &Disturbance) {
+        self.body.disturb(disturbance);
+        // Commands still on their way are lost with a fault.
+        if let (Disturbance::Fault { .. }, Some(q)) = (disturbance, self.last_sample) {
+            self.history.fill(q);
         }
     }
 
@@ -123,19 +154,25 @@ impl Driver for Mock {
         {
             return Reading::Nothing;
         }
-        let mut q = self.history
-            [(self.commands + HISTORY_CYCLES - usize::from(options.lag_ms)) % HISTORY_CYCLES];
+        let reading = self.body.read(now_ns);
+        let Reading::Sample(Sample { mut q, .. }) = reading else {
+            self.last_sample = None;
+            return reading;
+        };
         if options.resolution > 0.0 {
             q = q.map(|q| (q / options.resolution).round() * options.resolution);
         }
         let dq =
             (q - self.last_sample.replace(q).unwrap_or(q)) / (f64::from(period_cycles) * PERIOD_S);
-        Reading::Sample(Sample { taken_ns: now_ns, q, dq })
+        Reading::Sample(Sample { taken_ns: now_ns, q, dq, force_n: None })
     }
 
     fn write(&mut self, command: &Command) {
         self.commands += 1;
         self.history[self.commands % HISTORY_CYCLES] = command.q;
+        let arriving =
+            (self.commands + HISTORY_CYCLES - usize::from(self.options.lag_ms)) % HISTORY_CYCLES;
+        self.body.follow(&self.history[arriving], command.dq.amax() * PERIOD_S);
         if let Some(recorder) = &mut self.recorder {
             recorder.lost += u64::from(recorder.queue.push((self.read_ns, command.q)).is_err());
         }

@@ -83,11 +83,11 @@ pub(crate) struct Finisher(mpsc::Receiver<()>);
 
 pub(crate) fn start(
     settings: Settings,
-    agent_token: String,
+    secrets: Vec<String>,
     arena: Arc<Mapping<Arena>>,
 ) -> anyhow::Result<(Log, Finisher)> {
     let (dir, gauges) = (settings.dir.clone(), Arc::<Gauges>::default());
-    let writer = writer::Writer::new(settings, agent_token, gauges.clone())
+    let writer = writer::Writer::new(settings, secrets, gauges.clone())
         .with_context(|| format!("cannot use the audit directory {dir:?}"))?;
     let ((items, queue), (done, finished)) = (mpsc::channel(), mpsc::channel());
     std::thread::Builder::new().name("awpd-audit".into()).spawn(move || {

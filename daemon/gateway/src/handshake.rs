@@ -1,8 +1,7 @@
 //! Who may open a WebSocket.
 
 use awpd_proto::SUBPROTOCOL;
-use sha2::{Digest, Sha256};
-use subtle::ConstantTimeEq;
+use awpd_world::{Credential, World};
 use tokio_tungstenite::tungstenite::handshake::server::{ErrorResponse, Request, Response};
 use tokio_tungstenite::tungstenite::http::header::{
     AUTHORIZATION, CONTENT_LENGTH, ORIGIN, SEC_WEBSOCKET_PROTOCOL, WWW_AUTHENTICATE,
@@ -11,8 +10,11 @@ use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode};
 
 pub const STREAM_PATH: &str = "/stream";
 
+const UNKNOWN_TOKEN: &str =
+    "this is not the daemon's agent.token, nor a token of its that is still valid";
+
 pub enum Purpose {
-    Control,
+    Control(Credential),
     /// With the session token that it presented.
     Stream(String),
 }
@@ -20,22 +22,21 @@ pub enum Purpose {
 pub struct Refusal(StatusCode, &'static str);
 
 pub struct Gate {
-    token_digest: [u8; 32],
     own_origins: [String; 3],
 }
 
 impl Gate {
-    pub fn new(agent_token: &str, port: u16) -> Self {
+    pub fn new(port: u16) -> Self {
         let own_origins =
             ["127.0.0.1", "localhost", "[::1]"].map(|host| format!("http://{host}:{port}"));
-        Self { token_digest: Sha256::digest(agent_token).into(), own_origins }
+        Self { own_origins }
     }
 
     pub fn admit(
         &self,
         request: &Request,
         response: &mut Response,
-        check_session: impl FnOnce(&str) -> Result<(), &'static str>,
+        world: &World,
     ) -> Result<Purpose, Refusal> {
         let texts = |name| {
             request.headers().get_all(name).into_iter().map(|value| value.to_str().unwrap_or("?"))
@@ -64,11 +65,11 @@ impl Gate {
         let token = token
             .ok_or(unauthorised("send `Authorization: Bearer` with the content of agent.token"))?;
         let purpose = match request.uri().path() {
-            STREAM_PATH => check_session(token)
-                .map(|()| Purpose::Stream(token.into()))
+            STREAM_PATH => world
+                .stream_session(token)
+                .map(|_| Purpose::Stream(token.into()))
                 .map_err(unauthorised)?,
-            "/" if Sha256::digest(token)[..].ct_eq(&self.token_digest).into() => Purpose::Control,
-            "/" => return Err(unauthorised("this is not the token in the daemon's agent.token")),
+            "/" => Purpose::Control(world.authenticate(token).ok_or(unauthorised(UNKNOWN_TOKEN))?),
             _ => return Err(Refusal(StatusCode::NOT_FOUND, "the control channel is at /")),
         };
         if !protocols.contains(&SUBPROTOCOL) {

@@ -1,7 +1,9 @@
 //! Joins the world to the arena, the connections and the audit log.
 
 use crate::audit::{self, Log};
+use crate::link::Tokens;
 use crate::outbox::{Item, Outbox};
+use crate::relay::Relay;
 use awpd_os::clock::now_ns;
 use awpd_os::mapping::Mapping;
 use awpd_proto::frame;
@@ -22,6 +24,10 @@ use std::time::{SystemTime, UNIX_EPOCH};
 const STATES_BEFORE_CLOSE: u64 = 3;
 const CLOSE_WAIT_MAX_NS: u64 = 2_000_000_000;
 
+/// Nothing wakes the gateway for a JSON setpoint in shared memory. For this long after one, it
+/// looks in every cycle and not just on every tick.
+const RELAY_POLLING_NS: u64 = 250_000_000;
+
 pub type SharedHub = Rc<RefCell<Hub>>;
 
 pub struct Hub {
@@ -36,6 +42,9 @@ pub struct Hub {
     /// Each with the count of states and the time at which it was deferred.
     deferred: VecDeque<(audit::Item, u64, u64)>,
     outboxes: HashMap<ConnectionId, Rc<Outbox>>,
+    pub relays: HashMap<ConnectionId, Relay>,
+    /// When a JSON setpoint last came over shared memory.
+    relayed_ns: u64,
     connections_made: u64,
     pub report: GatewayReport,
     /// Messages that the WebSocket layer refused, which the world never sees.
@@ -60,6 +69,8 @@ impl Hub {
             states_read: 0,
             deferred: VecDeque::from([(audit::Item::CloseRecovered, 0, now_ns())]),
             outboxes: HashMap::new(),
+            relays: HashMap::new(),
+            relayed_ns: 0,
             connections_made: 0,
             report: GatewayReport::default(),
             unreadable_messages: 0,
@@ -76,6 +87,7 @@ impl Hub {
 
     pub fn remove_connection(&mut self, id: ConnectionId) {
         self.outboxes.remove(&id);
+        self.relays.remove(&id);
         self.with_world(|world, now_ns| world.handle_disconnect(now_ns, id));
     }
 
@@ -85,8 +97,15 @@ impl Hub {
         self.read_states();
         let now_ns = now_ns();
         facts.iter().for_each(|fact| self.world.handle_fact(now_ns, fact));
+        for (id, relay) in &mut self.relays {
+            for frame in relay.read() {
+                self.world.handle_binary(now_ns, *id, &frame);
+                self.relayed_ns = now_ns;
+            }
+        }
         let outcome = act(&mut self.world, now_ns);
         let wake_ns = self.world.send_frames(now_ns);
+        let wake_ns = if now_ns < self.relayed_ns + RELAY_POLLING_NS { 0 } else { wake_ns };
         if self.arena.wake_at_ns.load() != wake_ns {
             self.arena.wake_at_ns.store(wake_ns);
         }
@@ -100,6 +119,11 @@ impl Hub {
         let outcome = act(&mut self.world, now_ns);
         self.carry_out(now_ns);
         outcome
+    }
+
+    pub fn set_tokens(&mut self, Tokens { version, list }: Tokens) {
+        self.with_world(|world, now_ns| world.handle_tokens(now_ns, list));
+        self.report.tokens_version = version;
     }
 
     pub fn tick(&mut self) {
@@ -188,7 +212,14 @@ impl Hub {
         while let Some(output) = self.world.poll_output() {
             match output {
                 Output::Text(id, text) => self.push(id, Item::Text(text)),
-                Output::Frame(id, frame) => self.push(id, Item::Frame(frame)),
+                Output::Frame(id, mut frame) => match self.relays.get_mut(&id) {
+                    Some(relay) => {
+                        frame.stamp(now_ns());
+                        relay.write(&mut frame);
+                        self.world.handle_frame_sent(now_ns(), Binding::Shm, &frame);
+                    }
+                    None => self.push(id, Item::Frame(frame)),
+                },
                 Output::Close(id, code, reason) => self.push(id, Item::Close(code, reason)),
                 Output::Order(robot, order) => self.order(robot, order),
                 Output::Admitted(session) => {

@@ -9,6 +9,7 @@ mod handshake;
 mod hub;
 pub mod link;
 mod outbox;
+mod relay;
 mod sandbox;
 mod throttle;
 mod websocket;
@@ -29,7 +30,7 @@ use std::sync::Arc;
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 use tokio::net::{TcpListener, UnixListener};
-use tokio::sync::{Notify, Semaphore, oneshot};
+use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio::task::spawn_local;
 
 /// How often the world's timers run and the heartbeat changes.
@@ -47,14 +48,15 @@ pub fn run(link: UnixStream) -> anyhow::Result<()> {
         <[OwnedFd; 4]>::try_from(fds).ok().context("the set-up lacks descriptors")?;
     sandbox::enter().context("cannot drop the gateway's privileges")?;
     let arena = Arc::new(Mapping::<Arena>::open(arena, Access::ReadWrite)?);
-    let (log, writer) =
-        audit::start(setup.audit.clone(), setup.agent_token.clone(), arena.clone())?;
-    let gate = Rc::new(handshake::Gate::new(&setup.agent_token, setup.port));
+    let secrets = vec![setup.world.agent_token.clone(), setup.world.approver_token.clone()];
+    let (log, writer) = audit::start(setup.audit, secrets, arena.clone())?;
+    let gate = Rc::new(handshake::Gate::new(setup.port));
     let hub = Hub::share(setup.world, arena.clone(), log);
+    hub.borrow_mut().set_tokens(setup.tokens);
 
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = tokio::task::LocalSet::new().block_on(&runtime, async {
-        let ended = watch_link(link.try_clone()?)?;
+        let ended = obey_main(&hub, link.try_clone()?);
         spawn_local(follow_robots(hub.clone(), watch_doorbell(arena)?));
         let places = Arc::new(Semaphore::new(CONNECTIONS_MAX));
         let why = tokio::select! {
@@ -70,15 +72,20 @@ pub fn run(link: UnixStream) -> anyhow::Result<()> {
 }
 
 /// Resolves to the reason for shutting down.
-fn watch_link(link: UnixStream) -> std::io::Result<oneshot::Receiver<&'static str>> {
-    let (sender, receiver) = oneshot::channel();
+async fn obey_main(hub: &SharedHub, link: UnixStream) -> std::io::Result<&'static str> {
+    let (sender, mut messages) = mpsc::unbounded_channel();
     std::thread::Builder::new().name("awpd-link".into()).spawn(move || {
-        let _ = sender.send(match socket::receive(&link) {
-            Ok((ToGateway::Shutdown, _)) => "the daemon is shutting down",
-            Err(_) => "the real-time process has died",
-        });
+        while socket::receive::<ToGateway>(&link)
+            .is_ok_and(|(message, _)| sender.send(message).is_ok())
+        {}
     })?;
-    Ok(receiver)
+    loop {
+        match messages.recv().await {
+            Some(ToGateway::Tokens(tokens)) => hub.borrow_mut().set_tokens(tokens),
+            Some(ToGateway::Shutdown) => return Ok("the daemon is shutting down"),
+            None => return Ok("the real-time process has died"),
+        }
+    }
 }
 
 fn watch_doorbell(arena: Arc<Mapping<Arena>>) -> std::io::Result<Arc<Notify>> {
@@ -120,7 +127,7 @@ async fn accept(
     let tcp = TcpListener::from_std(tcp.into())?;
     let (control, shm) =
         (UnixListener::from_std(control.into())?, UnixListener::from_std(shm.into())?);
-    // If this fails the main process is dead, which `watch_link` reports.
+    // If this fails the main process is dead, which `obey_main` reports.
     let _ = socket::send(&link, &ToMain::Ready, &[]);
     loop {
         let (hub, gate, link) = (hub.clone(), gate.clone(), link.clone());

@@ -98,6 +98,7 @@ mod tests {
             header,
             payload: [].into(),
             reliable,
+            lane: None,
         })
     }
 

@@ -41,10 +41,10 @@ pub async fn serve(
     let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES);
     let mut purpose = None;
     let admit = |request: &_, mut response| {
-        let check_session = |token: &str| {
-            hub.borrow_mut().with_world_as_is(|world, _| world.stream_session(token).map(drop))
-        };
-        purpose = Some(gate.admit(request, &mut response, check_session)?);
+        purpose = Some(
+            hub.borrow_mut()
+                .with_world_as_is(|world, _| gate.admit(request, &mut response, world))?,
+        );
         Ok(response)
     };
     let config = WebSocketConfig::default()
@@ -63,12 +63,12 @@ pub async fn serve(
     };
 
     let (id, outbox) = hub.borrow_mut().add_connection();
-    let registered = hub.borrow_mut().with_world(|world, now_ns| match &purpose {
-        Purpose::Control => {
-            world.handle_connect(now_ns, id);
+    let registered = hub.borrow_mut().with_world(|world, now_ns| match purpose {
+        Purpose::Control(credential) => {
+            world.handle_connect(now_ns, id, credential);
             Ok(Binding::Inline)
         }
-        Purpose::Stream(token) => world.handle_ws_stream(now_ns, id, token).map(|()| Binding::Ws),
+        Purpose::Stream(token) => world.handle_ws_stream(now_ns, id, &token).map(|()| Binding::Ws),
     });
     if let Ok(binding) = registered {
         let connection = Connection { hub: hub.clone(), id, outbox, binding };
@@ -157,8 +157,7 @@ impl Connection {
                 }
                 Some(Item::Frame(mut frame)) => {
                     let open = self.hub.borrow_mut().with_world_as_is(|world, now_ns| {
-                        frame.header.ts_send_ns =
-                            Some((now_ns - frame.clock_origin_ns).max(frame.header.ts_mono_ns));
+                        frame.stamp(now_ns);
                         world.handle_frame_sent(now_ns, self.binding, &frame)
                     });
                     match (open, self.binding) {

@@ -3,6 +3,7 @@
 use std::path::{Path, PathBuf};
 
 pub const AGENT_TOKEN: &str = "agent.token";
+pub const APPROVER_TOKEN: &str = "approver.token";
 /// The folder, inside the state directory, with the sockets that agents use.
 pub const AGENTS_DIR: &str = "agents";
 pub const CONTROL_SOCKET: &str = "control.sock";

@@ -13,14 +13,14 @@ pub enum FromAgent {
         version: u32,
         session_token: String,
     },
-    /// The agent has mapped the command region, so the daemon may seal it.
+    /// The agent has mapped the command regions, so the daemon may seal them.
     Mapped,
 }
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum FromDaemon {
-    /// Comes with two descriptors: the observation region, then the command region.
+    /// Comes with four descriptors: the packed observations and commands, then the JSON ones.
     Regions {
         /// The daemon's `CLOCK_MONOTONIC` at the session clock's zero.
         clock_origin_ns: u64,

@@ -132,6 +132,34 @@ pub struct Submit {
     pub valid_until_ns: Option<u64>,
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum Decision {
+    Approve,
+    Deny,
+}
+
+#[derive(Deserialize)]
+pub struct Respond {
+    pub approval_id: String,
+    pub decision: Decision,
+    pub note: Option<String>,
+    pub standing: Option<StandingApproval>,
+}
+
+#[derive(Deserialize)]
+pub struct StandingApproval {
+    pub scope: ApprovalScope,
+    pub expires_at_ns: u64,
+}
+
+#[derive(Deserialize)]
+pub struct ApprovalScope {
+    #[serde(rename = "type")]
+    pub kind: String,
+    pub predicate: Option<Map<String, Value>>,
+}
+
 #[derive(Serialize, Deserialize)]
 pub struct ActionRef {
     pub action_id: String,
@@ -170,6 +198,11 @@ pub struct StatusNotes {
     pub aborted_at_progress: Option<f64>,
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
     pub clamped: bool,
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub blended: bool,
+    /// The approval that stands for this action, or for submitting it again.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub approval_id: Option<String>,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stream: Option<StreamStatus>,
 }

@@ -8,12 +8,13 @@ use bytemuck::checked::try_cast;
 
 pub const PROPRIO_MODALITY: &str = "x-awpd.proprio";
 pub const SERVO_MODALITY: &str = "x-awpd.servo";
-pub const MAX_PROPRIO_BYTES: usize = 104 + 3 * 8 * MAX_JOINTS;
-pub const MAX_SETPOINT_BYTES: usize = 16 + 8 * MAX_JOINTS;
+pub const MAX_PROPRIO_BYTES: usize = 120 + 3 * 8 * MAX_JOINTS;
+pub const MAX_SETPOINT_BYTES: usize = 24 + 4 * 8 * MAX_JOINTS;
 /// No robot has a position or speed this large, and squaring it cannot overflow.
 pub const MAX_MAGNITUDE: f64 = 1e6;
 
 const FLAG_ESTOP: u8 = 0x01;
+const FLAG_GRIPPER: u8 = 0x01;
 
 /// One observation of an arm. The joint arrays hold `joints` values, root to tip.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
@@ -28,6 +29,8 @@ pub struct Proprio {
     pub p_m: [f64; 3],
     pub q_xyzw: [f64; 4],
     pub v_mps: [f64; 3],
+    pub gripper: Option<f64>,
+    pub force_n: Option<f64>,
     pub q: [f64; MAX_JOINTS],
     pub dq: [f64; MAX_JOINTS],
     pub commanded_q: [f64; MAX_JOINTS],
@@ -37,6 +40,7 @@ pub struct Proprio {
 pub fn encode_proprio<'b>(
     state: &RobotState,
     joints: usize,
+    gripper: Option<f64>,
     buffer: &'b mut [u8; MAX_PROPRIO_BYTES],
 ) -> &'b [u8] {
     let joints = joints.min(MAX_JOINTS);
@@ -45,7 +49,12 @@ pub fn encode_proprio<'b>(
     out.put(&state.cycle.to_le_bytes());
     out.put(&[joints as u8, state.phase as u8, state.stream.verdict as u8, flags, 0, 0, 0, 0]);
     out.put(&state.stream.judged_seq.to_le_bytes());
-    for values in [&state.tip_p_m[..], &state.tip_q_xyzw, &state.tip_v_mps] {
+    for values in [
+        &state.tip_p_m[..],
+        &state.tip_q_xyzw,
+        &state.tip_v_mps,
+        &[gripper.unwrap_or(f64::NAN), state.force_n],
+    ] {
         put_floats(&mut out, values);
     }
     for values in [&state.q, &state.dq, &state.commanded_q] {
@@ -73,6 +82,9 @@ impl Proprio {
         for values in [&mut proprio.p_m[..], &mut proprio.q_xyzw, &mut proprio.v_mps] {
             take_floats(&mut input, values)?;
         }
+        for value in [&mut proprio.gripper, &mut proprio.force_n] {
+            *value = Some(f64::from_le_bytes(input.array()?)).filter(|value| !value.is_nan());
+        }
         for values in [&mut proprio.q, &mut proprio.dq, &mut proprio.commanded_q] {
             take_floats(&mut input, values.get_mut(..joints.into())?)?;
         }
@@ -90,6 +102,8 @@ pub enum SetpointKind {
     Twist = 3,
     /// The tip's position and then its quaternion (x, y, z, w), in the base frame.
     Pose = 4,
+    /// Per joint: the target positions, then the stiffnesses, the dampings and the torques.
+    Impedance = 5,
 }
 
 /// A setpoint whose values are finite and as many as its kind needs.
@@ -99,7 +113,9 @@ pub struct Setpoint {
     /// `cycle` of the observation that this setpoint answers; 0 if none.
     pub basis_cycle: u64,
     count: usize,
-    values: [f64; MAX_JOINTS],
+    /// Only an impedance setpoint has more than the first row.
+    rows: [[f64; MAX_JOINTS]; 4],
+    gripper: Option<f64>,
 }
 
 /// Why a setpoint was refused.
@@ -110,35 +126,64 @@ const MALFORMED: Refusal = (Verdict::Malformed, Finding { index: 0, seen: 0.0, l
 impl Setpoint {
     /// Checks `values` for a robot with `joints` joints.
     #[inline]
-    pub fn new(kind: SetpointKind, values: &[f64], joints: usize) -> Result<Self, Refusal> {
+    pub fn new(
+        kind: SetpointKind,
+        values: &[f64],
+        gripper: Option<f64>,
+        joints: usize,
+    ) -> Result<Self, Refusal> {
         let count = match kind {
-            SetpointKind::Position | SetpointKind::Velocity => joints.min(MAX_JOINTS),
             SetpointKind::Twist => 6,
             SetpointKind::Pose => 7,
+            _ => joints.clamp(1, MAX_JOINTS),
         };
-        if values.len() != count {
-            return Err((Verdict::WrongLength, Finding::new(0, values.len() as f64, count as f64)));
+        let needed = count * kind.rows();
+        if values.len() != needed {
+            return Err((
+                Verdict::WrongLength,
+                Finding::new(0, values.len() as f64, needed as f64),
+            ));
         }
         let sane = |value: &f64| value.abs() <= MAX_MAGNITUDE; // False for NaN.
-        if let Some(index) = values.iter().position(|value| !sane(value)) {
-            return Err((Verdict::NotFinite, Finding::new(index, values[index], MAX_MAGNITUDE)));
+        if let Some((index, value)) =
+            values.iter().chain(&gripper).enumerate().find(|(_, value)| !sane(value))
+        {
+            return Err((Verdict::NotFinite, Finding::new(index, *value, MAX_MAGNITUDE)));
         }
-        let mut setpoint = Self { kind, basis_cycle: 0, count, values: [0.0; MAX_JOINTS] };
-        setpoint.values[..count].copy_from_slice(values);
+        let mut setpoint =
+            Self { kind, basis_cycle: 0, count, rows: [[0.0; MAX_JOINTS]; 4], gripper };
+        setpoint
+            .rows
+            .iter_mut()
+            .zip(values.chunks_exact(count))
+            .for_each(|(row, values)| row[..count].copy_from_slice(values));
         Ok(setpoint)
     }
 
-    /// The values, padded with zeros.
+    /// The values, or an impedance setpoint's targets, padded with zeros.
     pub fn values(&self) -> &[f64; MAX_JOINTS] {
-        &self.values
+        &self.rows[0]
+    }
+
+    /// An impedance setpoint's stiffnesses, dampings and torques.
+    pub fn gains(&self) -> [[f64; MAX_JOINTS]; 3] {
+        let [_, gains @ ..] = self.rows;
+        gains
+    }
+
+    pub fn gripper(&self) -> Option<f64> {
+        self.gripper
     }
 
     #[inline]
     pub fn encode<'b>(&self, buffer: &'b mut [u8; MAX_SETPOINT_BYTES]) -> &'b [u8] {
+        let (rows, flags) =
+            (self.kind.rows(), if self.gripper.is_some() { FLAG_GRIPPER } else { 0 });
         let mut out = Writer::new(buffer);
         out.put(&self.basis_cycle.to_le_bytes());
-        out.put(&[self.kind as u8, self.count as u8, 0, 0, 0, 0, 0, 0]);
-        put_floats(&mut out, &self.values[..self.count]);
+        out.put(&[self.kind as u8, (self.count * rows) as u8, flags, 0, 0, 0, 0, 0]);
+        self.rows[..rows].iter().for_each(|row| put_floats(&mut out, &row[..self.count]));
+        put_floats(&mut out, self.gripper.as_slice());
         out.finish().unwrap_or_default()
     }
 
@@ -146,19 +191,34 @@ impl Setpoint {
     pub fn decode(payload: &[u8], joints: usize) -> Result<Self, Refusal> {
         let mut input = Reader(payload);
         let basis_cycle = u64::from_le_bytes(input.array().ok_or(MALFORMED)?);
-        // Reserved bytes must be zero: a command that is only half understood must not run.
-        let Some([kind, count, 0, 0, 0, 0, 0, 0]) = input.array() else { return Err(MALFORMED) };
+        // Reserved bits must be zero: a command that is only half understood must not run.
+        let Some([kind, count, flags @ (0 | FLAG_GRIPPER), 0, 0, 0, 0, 0]) = input.array() else {
+            return Err(MALFORMED);
+        };
         let kind = match kind {
             1 => SetpointKind::Position,
             2 => SetpointKind::Velocity,
             3 => SetpointKind::Twist,
             4 => SetpointKind::Pose,
+            5 => SetpointKind::Impedance,
             _ => return Err(MALFORMED),
         };
-        let mut values = [0.0; MAX_JOINTS];
+        let (mut values, mut gripper) =
+            ([0.0; 4 * MAX_JOINTS], (flags == FLAG_GRIPPER).then_some(0.0));
         let values = values.get_mut(..count.into()).ok_or(MALFORMED)?;
-        take_floats(&mut input, values).filter(|()| input.0.is_empty()).ok_or(MALFORMED)?;
-        Ok(Self { basis_cycle, ..Self::new(kind, values, joints)? })
+        take_floats(&mut input, values).ok_or(MALFORMED)?;
+        take_floats(&mut input, gripper.as_mut_slice())
+            .filter(|()| input.0.is_empty())
+            .ok_or(MALFORMED)?;
+        let mut setpoint = Self::new(kind, values, gripper, joints)?;
+        setpoint.basis_cycle = basis_cycle;
+        Ok(setpoint)
+    }
+}
+
+impl SetpointKind {
+    fn rows(self) -> usize {
+        if self == Self::Impedance { 4 } else { 1 }
     }
 }
 

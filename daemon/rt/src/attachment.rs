@@ -5,7 +5,7 @@ use awpd_control::PERIOD_NS;
 use awpd_control::cycle::Cycle;
 use awpd_os::mapping::Mapping;
 use awpd_proto::frame::{self, Header};
-use awpd_proto::packed::MAX_PROPRIO_BYTES;
+use awpd_proto::packed::{MAX_PROPRIO_BYTES, encode_proprio};
 use awpd_shm_layout::MAX_ROBOTS;
 use awpd_shm_layout::arena::Arena;
 use awpd_shm_layout::attachment::{Commands, FrameSlot, Observations};
@@ -106,9 +106,9 @@ impl Attachment {
     pub(crate) fn publish<'b>(
         &mut self,
         robot: usize,
-        sampled_ns: u64,
+        cycle: &Cycle,
+        gripper: Option<f64>,
         now_ns: u64,
-        payload: &[u8],
         buffer: &'b mut [u8; frame::MAX_OVERHEAD_BYTES + MAX_PROPRIO_BYTES],
     ) -> Option<(FrameNote, &'b [u8])> {
         let (grant, feed) = (self.grant.robots.get(robot)?, &mut self.feeds[robot]);
@@ -121,7 +121,7 @@ impl Attachment {
         if grant.observation_channel == 0 || feed.cycles_since_frame < period_cycles {
             return None;
         }
-        let ts_mono_ns = sampled_ns.checked_sub(self.grant.clock_origin_ns)?;
+        let ts_mono_ns = cycle.state().sampled_ns.checked_sub(self.grant.clock_origin_ns)?;
         let session_ns = now_ns.saturating_sub(self.grant.clock_origin_ns).max(ts_mono_ns);
         let header = Header {
             // The first frame may be overwritten unread, so its flag stays until one has been read.
@@ -132,7 +132,12 @@ impl Attachment {
             ts_send_ns: Some(session_ns),
             ..Header::default()
         };
-        let bytes = header.encode(payload, buffer)?;
+        let (mut payload, gripper) =
+            ([0; MAX_PROPRIO_BYTES], gripper.filter(|_| grant.shows_gripper != 0));
+        let bytes = header.encode(
+            encode_proprio(cycle.state(), cycle.model().joints.len(), gripper, &mut payload),
+            buffer,
+        )?;
         self.observations.robots[robot].frame.write(bytes);
         (feed.next_seq, feed.cycles_since_frame) = (header.seq.saturating_add(1), 0);
         Some((

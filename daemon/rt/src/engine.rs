@@ -6,7 +6,7 @@ use crate::orders::Orders;
 use crate::reply_window::ReplyWindow;
 use awpd_control::cycle::{Cycle, Signals, Watchdogs};
 use awpd_control::model::Model;
-use awpd_drivers::{Driver, Profile};
+use awpd_drivers::{Disturbance, Driver, Profile};
 use awpd_os::clock::now_ns;
 use awpd_os::mapping::Mapping;
 use awpd_proto::{frame, packed};
@@ -23,6 +23,8 @@ const REQUESTS_PER_CYCLE_MAX: usize = 4;
 pub struct Robot {
     pub model: Model,
     pub driver: Box<dyn Driver>,
+    /// The index of this arm's gripper, which comes after it.
+    pub gripper: Option<usize>,
 }
 
 /// How one cycle went, in nanoseconds.
@@ -44,6 +46,8 @@ pub struct Ports {
     /// Attachments that have ended. Dropping one unmaps it, which the real-time thread must not do.
     pub retired_attachments: rtrb::Consumer<Box<Attachment>>,
     pub timings: rtrb::Consumer<Timing>,
+    /// Each with the index of its robot.
+    pub disturbances: rtrb::Producer<(usize, Disturbance)>,
 }
 
 struct Served {
@@ -51,6 +55,9 @@ struct Served {
     driver: Box<dyn Driver>,
     profile: Profile,
     holder: u64,
+    gripper: Option<usize>,
+    /// The epoch in which the arm last moved its gripper.
+    grip_epoch: u64,
     relayed_seen: Seen,
     /// The newest setpoint from an attachment. It is journalled once its verdict is final.
     taken: Option<Taken>,
@@ -70,6 +77,7 @@ pub struct Engine {
     new_attachments: rtrb::Consumer<Box<Attachment>>,
     retired_attachments: rtrb::Producer<Box<Attachment>>,
     timings: rtrb::Producer<Timing>,
+    disturbances: rtrb::Consumer<(usize, Disturbance)>,
 }
 
 /// What came of the reply window.
@@ -94,7 +102,7 @@ impl Engine {
             ..Signals::default()
         };
         let robots = robots.into_iter().take(MAX_ROBOTS).enumerate().map(
-            |(index, Robot { model, driver })| {
+            |(index, Robot { model, driver, gripper })| {
                 let profile = driver.profile();
                 let cycle = Cycle::new(index, model, profile.sensing, watchdogs, signals);
                 Served {
@@ -102,6 +110,8 @@ impl Engine {
                     driver,
                     profile,
                     holder: 0,
+                    gripper,
+                    grip_epoch: 0,
                     relayed_seen: Seen::default(),
                     taken: None,
                 }
@@ -110,7 +120,9 @@ impl Engine {
         let (new_port, new_attachments) = rtrb::RingBuffer::new(MAX_ATTACHMENTS);
         let (retired_attachments, retired_port) = rtrb::RingBuffer::new(MAX_ATTACHMENTS);
         let (timings, timings_port) = rtrb::RingBuffer::new(4096);
+        let (disturbances_port, disturbances) = rtrb::RingBuffer::new(8);
         let engine = Self {
+            disturbances,
             robots: robots.collect(),
             attachments: Vec::with_capacity(MAX_ATTACHMENTS),
             requests: arena.requests.consumer(),
@@ -128,6 +140,7 @@ impl Engine {
             Ports {
                 new_attachments: new_port,
                 retired_attachments: retired_port,
+                disturbances: disturbances_port,
                 timings: timings_port,
             },
         )
@@ -155,6 +168,11 @@ impl Engine {
     }
 
     fn sense(&mut self, now_ns: u64) {
+        if let Ok((index, disturbance)) = self.disturbances.pop()
+            && let Some(robot) = self.robots.get_mut(index).filter(|robot| robot.profile.simulated)
+        {
+            robot.driver.disturb(&disturbance);
+        }
         for robot in &mut self.robots {
             robot.cycle.sense(now_ns, &robot.driver.read(now_ns));
         }
@@ -209,15 +227,15 @@ impl Engine {
         if !self.link.has_room_for_frames() || self.attachments.is_empty() {
             return;
         }
-        let mut payload = [0; packed::MAX_PROPRIO_BYTES];
         let mut buffer = [0; frame::MAX_OVERHEAD_BYTES + packed::MAX_PROPRIO_BYTES];
         for (index, robot) in self.robots.iter().enumerate() {
-            let state = robot.cycle.state();
-            let payload =
-                packed::encode_proprio(state, robot.cycle.model().joints.len(), &mut payload);
+            let gripper = robot
+                .gripper
+                .and_then(|index| self.robots.get(index))
+                .and_then(|gripper| gripper.cycle.opening());
             for attachment in &mut self.attachments {
                 if let Some((note, frame)) =
-                    attachment.publish(index, state.sampled_ns, now_ns, payload, &mut buffer)
+                    attachment.publish(index, &robot.cycle, gripper, now_ns, &mut buffer)
                 {
                     self.link.record_frame(&note, frame);
                 }
@@ -277,15 +295,33 @@ impl Engine {
     /// Steps each robot and writes its driver. Returns when the answering one was written, and the last.
     fn act(&mut self, now: u64, reply: &Reply) -> (Option<u64>, u64) {
         let mut answered_ns = None;
-        for (index, robot) in self.robots.iter_mut().enumerate() {
+        for index in 0..self.robots.len() {
+            let robot = &mut self.robots[index];
             if let Some(command) = robot.cycle.step(now) {
                 robot.driver.write(command);
             }
             if reply.answered_by == Some(index) {
                 answered_ns = Some(now_ns());
             }
+            self.pass_grip(index);
         }
         (answered_ns, now_ns())
+    }
+
+    /// An arm's setpoints and chunks move its gripper if one session holds both, and its stops end that.
+    fn pass_grip(&mut self, index: usize) {
+        let Some(Ok([arm, gripper])) = self.robots[index]
+            .gripper
+            .map(|gripper| self.robots.get_disjoint_mut([index, gripper]))
+        else {
+            return;
+        };
+        if std::mem::replace(&mut arm.grip_epoch, arm.cycle.epoch()) != arm.grip_epoch {
+            gripper.cycle.drop_grip();
+        }
+        if let Some(opening) = arm.cycle.take_grip().filter(|_| arm.holder == gripper.holder) {
+            gripper.cycle.follow_grip(opening);
+        }
     }
 
     /// Writes the state before the facts, so that whoever reads a fact finds a state as new.

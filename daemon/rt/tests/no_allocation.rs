@@ -2,10 +2,11 @@
 
 use assert_no_alloc::{AllocDisabler, assert_no_alloc, violation_count};
 use awpd_control::cycle::Watchdogs;
-use awpd_control::plan::{Target, plan};
-use awpd_control::{PERIOD_NS, builtin};
+use awpd_control::model::TorqueLimits;
+use awpd_control::plan::{Target, knot_bytes, plan};
+use awpd_control::{Joints, PERIOD_NS, builtin};
 use awpd_drivers::mock::{self, Mock};
-use awpd_drivers::sim::Sim;
+use awpd_drivers::sim::{self, Sim};
 use awpd_os::clock::now_ns;
 use awpd_os::mapping::{Access, Mapping};
 use awpd_proto::frame::Header;
@@ -38,7 +39,7 @@ impl Rig {
         for _ in 0..cycles {
             self.arena.heartbeat.increment();
             let now_ns = now_ns();
-            self.arena.lanes[0].holder_heard_ns.store(now_ns);
+            self.arena.lanes[..2].iter().for_each(|lane| lane.holder_heard_ns.store(now_ns));
             assert_no_alloc(|| self.engine.cycle(now_ns, now_ns, now_ns + PERIOD_NS));
             let mut buffer = [0; 2048];
             while let Some((tag, record)) =
@@ -72,11 +73,26 @@ impl Rig {
 
 #[test]
 fn a_cycle_allocates_nothing() {
-    let (arm, gripper) = (builtin::arm(), builtin::gripper());
+    let (mut arm, gripper) = (builtin::arm(), builtin::gripper());
+    let [torque_nm, rate_nmps, stiffness_nmprad, damping_nmsprad] =
+        [20.0, 500.0, 600.0, 80.0].map(Joints::repeat);
+    arm.torque_limits =
+        Some(TorqueLimits { torque_nm, rate_nmps, stiffness_nmprad, damping_nmsprad });
+    let envelope = arm.envelope.as_mut().unwrap();
+    envelope.keep_out.push([[-0.2, -0.2, 0.0], [0.2, 0.2, 0.1]].into());
+    envelope.max_force_n = Some(50.0);
     let recording = mock::Options { record: Some("/dev/null".into()), ..mock::Options::default() };
     let robots = vec![
-        Robot { driver: Box::new(Sim::new(arm.home)), model: arm.clone() },
-        Robot { driver: Box::new(Mock::new(&gripper, recording).unwrap()), model: gripper },
+        Robot {
+            driver: Box::new(Sim::new(&arm, &sim::Options::default())),
+            model: arm.clone(),
+            gripper: Some(1),
+        },
+        Robot {
+            driver: Box::new(Mock::new(&gripper, recording).unwrap()),
+            model: gripper,
+            gripper: None,
+        },
     ];
     let (arena, orders) =
         (Arc::new(Mapping::<Arena>::create("arena").unwrap().0), Arc::<Orders>::default());
@@ -89,10 +105,15 @@ fn a_cycle_allocates_nothing() {
     let (commands, fd) = Mapping::<Commands>::create("commands").unwrap();
     let agent = &Mapping::<Commands>::open(fd, Access::ReadWrite).unwrap().robots[0];
     let mut grant = Grant { attachment: 5, session: 9, ..Grant::default() };
-    grant.robots[0] =
-        RobotGrant { observation_channel: 1, command_channel: 2, period_cycles: 1, first_seq: 1 };
+    grant.robots[0] = RobotGrant {
+        observation_channel: 1,
+        command_channel: 2,
+        period_cycles: 1,
+        shows_gripper: 1,
+        first_seq: 1,
+    };
     arena.grants[0].write_record(&grant);
-    arena.lanes[0].holder.store(9);
+    arena.lanes[..2].iter().for_each(|lane| lane.holder.store(9));
     let attachment =
         Attachment::new(5, 0, Mapping::<Observations>::create("observations").unwrap().0, commands);
     assert!(ports.new_attachments.push(attachment.into()).is_ok());
@@ -103,11 +124,28 @@ fn a_cycle_allocates_nothing() {
             .unwrap();
     rig.request(
         Request { progress_limits: path.progress_limits, ..Request::default() },
-        &path.knot_bytes(&arm),
+        &knot_bytes(&arm, &path.knots, &[]),
     );
     rig.run(2000);
 
-    rig.request(Request { kind: RequestKind::ServoSync, ..Request::default() }, &[]);
+    let (kind, flags) = (RequestKind::Chunk, Request::BLEND | Request::GRIPPER);
+    for _ in 0..3 {
+        let chunk = Request {
+            kind,
+            flags,
+            start_ns: now_ns(),
+            duration_ns: PERIOD_NS,
+            ..Request::default()
+        };
+        rig.request(chunk, &knot_bytes(&arm, &vec![*path.end(); 1000], &[0.5; 1000]));
+        rig.run(300);
+    }
+    assert!(
+        arena.lanes[1].state.read_record::<RobotState>(&mut Seen::default()).unwrap().q[0] < 0.05
+    );
+
+    let flags = Request::SYNC | Request::GRIPPER;
+    rig.request(Request { kind: RequestKind::Servo, flags, ..Request::default() }, &[]);
     let setpoints: [(_, &[f64]); 5] = [
         (SetpointKind::Position, &path.end().as_slice()[..7]),
         (SetpointKind::Pose, &[0.32, 0.2, 0.5, 0.0, 0.0, 0.0, 1.0]),
@@ -117,8 +155,11 @@ fn a_cycle_allocates_nothing() {
     ];
     for (seq, (kind, values)) in (1..).zip(setpoints.iter().flat_map(|setpoint| [setpoint; 600])) {
         let header = Header { channel_id: 2, seq, ts_mono_ns: now_ns(), ..Header::default() };
-        let frame = header
-            .to_vec(Setpoint::new(*kind, values, 7).unwrap().encode(&mut [0; MAX_SETPOINT_BYTES]));
+        let frame = header.to_vec(
+            Setpoint::new(*kind, values, Some(0.2), 7)
+                .unwrap()
+                .encode(&mut [0; MAX_SETPOINT_BYTES]),
+        );
         [&agent.frame, &arena.lanes[0].setpoint][seq as usize % 2]
             .write(&frame[..frame.len() - usize::from(seq % 97 == 0)]);
         rig.run(1);
@@ -128,6 +169,15 @@ fn a_cycle_allocates_nothing() {
 
     agent.stops.increment();
     rig.run(500);
+    rig.request(Request { kind: RequestKind::Impedance, ..Request::default() }, &[]);
+    let values = [&rig.state().q[..7], &[100.0; 7], &[20.0; 7], &[0.5; 7]].concat();
+    let compliant = Setpoint::new(SetpointKind::Impedance, &values, None, 7).unwrap();
+    let header = Header { channel_id: 2, seq: 9000, ts_mono_ns: now_ns(), ..Header::default() };
+    agent.frame.write(&header.to_vec(compliant.encode(&mut [0; MAX_SETPOINT_BYTES])));
+    rig.run(200);
+    assert_eq!(rig.state().stream.applied_seq, 9000);
+    agent.stops.increment();
+    rig.run(1000);
     rig.request(Request { kind: RequestKind::Reset, ..Request::default() }, &[]);
     rig.request(Request::default(), &[1, 2, 3]);
     arena.estops.increment();

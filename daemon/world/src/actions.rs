@@ -4,146 +4,39 @@
 //! thread stop the robot first, the stop's fact ends the action, so no state lies in between.
 
 use crate::control::{Call, parse};
+use crate::job::{Course, Ending, Job, Running, Stage};
 use crate::output::{Order, SessionId};
 use crate::params::Intent;
+use crate::parking::Parking;
 use crate::{NS_PER_MS, World};
-use awpd_control::plan::Plan;
-use awpd_control::{Joints, explain};
+use awpd_control::explain;
+use awpd_control::plan::knot_bytes;
 use awpd_proto::lifecycle::{Reason, State};
 use awpd_proto::messages::{ActionRef, StatusNotes, StreamStatus};
 use awpd_proto::packed::Refusal;
 use awpd_proto::rpc::{Code, Error};
-use awpd_shm_layout::records::{Request, RequestKind, RobotState, StreamTally};
+use awpd_shm_layout::records::{Request, RequestKind};
 use serde_json::{Value, json};
-use std::collections::VecDeque;
 
 const PROGRESS_INTERVAL_NS: u64 = 200 * NS_PER_MS;
 /// A stream with nothing new to report is still heard of this often.
 const STREAM_STATUS_INTERVAL_NS: u64 = 800 * NS_PER_MS;
 
-/// An admitted action that has not ended. Its times are on the world's clock.
-pub struct Job {
-    pub id: String,
-    pub intent: Intent,
-    pub plan: Option<Plan>,
-    pub queued: bool,
-    pub deadline_ns: Option<u64>,
-    pub basis_ns: Option<u64>,
-    pub valid_until_ns: Option<u64>,
-}
-
-impl Job {
-    pub fn is_clamped(&self) -> bool {
-        self.plan.as_ref().is_some_and(|plan| plan.clamped)
-    }
-}
-
-/// How an action will end once the robot rests.
-pub struct Ending {
-    /// `None` for a `stop`, which completes.
-    reason: Option<Reason>,
-    detail: Option<String>,
-    since_ns: u64,
-}
-
-impl Ending {
-    /// Where causes overlap, AWP names the strongest.
-    fn strength(reason: Option<Reason>) -> u8 {
-        match reason {
-            None => 0,
-            Some(Reason::CancelledByAgent) => 2,
-            Some(Reason::SessionClosed) => 3,
-            Some(Reason::WorldReset) => 4,
-            Some(_) => 1,
-        }
-    }
-
-    fn is_abort(&self) -> bool {
-        Self::strength(self.reason) >= 2
-    }
-}
-
-pub struct Running {
-    pub job: Job,
-    /// Names the action to the real-time thread.
-    pub number: u64,
-    pub ending: Option<Ending>,
-    /// Setpoints refused before they reached the real-time thread, and the last of them.
-    refused: u64,
-    last_refusal: Option<Refusal>,
-    /// The real-time thread's count of refusals at `last_refusal`.
-    refused_at: u64,
-    reported_ns: u64,
-    reported_refusals: u64,
-}
-
-#[derive(Default)]
-pub struct Robot {
-    pub holder: Option<SessionId>,
-    pub state: RobotState,
-    pub epoch: u64,
-    pub estop: bool,
-    pub stops_asked: u64,
-    pub stops_seen: u64,
-    /// When the stop that is under way began.
-    pub stopping_since_ns: Option<u64>,
-    /// When the rate limit has fully recovered.
-    pub allowance_ns: u64,
-    pub running: Option<Running>,
-    pub waiting: VecDeque<Job>,
-}
-
-impl Robot {
-    pub fn new(stops: u64) -> Self {
-        Self { stops_asked: stops, stops_seen: stops, ..Self::default() }
-    }
-
-    pub fn bind(&mut self, holder: Option<SessionId>) {
-        (self.holder, self.allowance_ns) = (holder, 0);
-    }
-
-    pub fn has_obeyed_stops(&self) -> bool {
-        self.stops_seen == self.stops_asked
-    }
-
-    pub fn is_busy(&self) -> bool {
-        self.running.is_some() || !self.waiting.is_empty()
-    }
-
-    pub fn is_quiet(&self) -> bool {
-        !self.is_busy() && self.stopping_since_ns.is_none()
-    }
-
-    /// Where the robot is expected to be once everything admitted has run.
-    pub fn last_goal(&self) -> Joints {
-        let jobs = self.running.iter().map(|running| &running.job).chain(&self.waiting);
-        jobs.rev()
-            .find_map(|job| job.plan.as_ref().map(Plan::end))
-            .copied()
-            .unwrap_or(self.state.rest_q.into())
-    }
-
-    /// What the real-time thread has counted for the running action.
-    fn tally(&self) -> (f64, StreamTally) {
-        let current =
-            self.running.as_ref().is_some_and(|running| running.number == self.state.action);
-        if current {
-            (self.state.progress.clamp(0.0, 1.0), self.state.stream)
-        } else {
-            Default::default()
-        }
-    }
-}
-
 impl World {
     pub(crate) fn ask_stop(&mut self, index: usize) {
         let robot = &mut self.robots[index];
         robot.stops_asked = robot.stops_asked.wrapping_add(1);
-        robot.stopping_since_ns.get_or_insert(self.now_ns);
+        robot.note_stop(self.now_ns);
         self.out.order(index, Order::StopWord(robot.stops_asked));
     }
 
-    fn announce(&mut self, robot: usize, action_id: &str, state: State, notes: StatusNotes) {
+    pub(crate) fn announce(
+        &mut self,
+        robot: usize,
+        action_id: &str,
+        state: State,
+        notes: StatusNotes,
+    ) {
         if let Some(session) = self.robots[robot].holder.and_then(|id| self.sessions.get_mut(&id)) {
             session.announce_status(&mut self.out, self.now_ns, action_id, state, notes);
         }
@@ -151,34 +44,47 @@ impl World {
 
     /// Starts the first waiting action, if its turn has come.
     pub(crate) fn dispatch(&mut self, index: usize) {
-        loop {
-            let robot = &mut self.robots[index];
-            // Until the last stop is answered, the epoch to stamp a request with is not known.
-            let free = robot.has_obeyed_stops() && self.reset.is_none();
-            let Some(mut job) = robot.waiting.pop_front_if(|job| {
-                free && robot
-                    .running
-                    .as_ref()
-                    .is_none_or(|running| running.ending.is_none() && !job.queued)
-            }) else {
-                return;
-            };
-            if job.queued {
+        while let Some(place) = self.next_in_turn(index) {
+            // A compliant arm is stopped and held first; its successor waits for that.
+            if self.robots[index].compliant {
+                self.finish(index, State::Preempted, None, None);
+                return self.ask_stop(index);
+            }
+            let Some(mut job) = self.robots[index].waiting.remove(place) else { return };
+            if matches!(job.stage, Stage::Queued) {
                 if let Err((reason, detail)) = self.recheck(index, &mut job) {
                     self.announce(index, &job.id, State::Rejected, because(reason, Some(detail)));
                     continue;
                 }
                 self.announce(index, &job.id, State::Accepted, StatusNotes::default());
             }
-            self.finish(index, State::Preempted, None, None);
+            let notes = StatusNotes { blended: job.blends, ..self.running_notes(index) };
+            if let Some(replaced) = self.robots[index].running.take() {
+                self.announce(index, &replaced.job.id, State::Preempted, notes);
+            }
             self.start(index, job);
         }
     }
 
-    fn recheck(&self, robot: usize, job: &mut Job) -> Result<(), (Reason, String)> {
+    fn next_in_turn(&self, index: usize) -> Option<usize> {
+        let robot = &self.robots[index];
+        let place = robot.waiting.iter().position(|job| !job.is_pending())?;
+        let replaces = matches!(robot.waiting[place].stage, Stage::Accepted);
+        let is_free =
+            robot.running.as_ref().is_none_or(|running| running.ending.is_none() && replaces);
+        let is_stiffening =
+            robot.compliant && robot.running.is_none() && robot.stopping_since_ns.is_some();
+        // Until the last stop is answered, the epoch to stamp a request with is not known.
+        (is_free && !is_stiffening && robot.has_obeyed_stops() && self.reset.is_none())
+            .then_some(place)
+    }
+
+    /// The checks of admission that time can undo.
+    pub(crate) fn recheck(&self, robot: usize, job: &mut Job) -> Result<(), (Reason, String)> {
         self.check_fresh(job).map_err(|why| (Reason::StaleIntent, why))?;
-        let from = self.robots[robot].state.rest_q.into();
-        job.plan = self.plan(robot, &from, &job.intent).map_err(|why| (Reason::Envelope, why.0))?;
+        job.course = self
+            .course(robot, &self.robots[robot].state.rest_q.into(), job)
+            .map_err(|why| (Reason::Envelope, why.0))?;
         Ok(())
     }
 
@@ -191,6 +97,8 @@ impl World {
         }
         let (id, stops, number) =
             (job.id.clone(), matches!(job.intent, Intent::Stop), self.number());
+        self.robots[index].compliant = matches!(job.intent, Intent::Stream { impedance: true, .. });
+        self.robots[index].parking = Parking::Armed;
         self.robots[index].running = Some(Running {
             job,
             number,
@@ -218,20 +126,36 @@ impl World {
         else {
             return;
         };
-        let request = Request {
-            kind: match job.intent {
-                Intent::Servo { sync: true } => RequestKind::ServoSync,
-                Intent::Servo { sync: false } => RequestKind::Servo,
-                _ => RequestKind::Path,
-            },
+        let flag = |flag: u64, set: bool| if set { flag } else { 0 };
+        let mut request = Request {
             robot: index as u32,
             epoch: robot.epoch,
             action: *number,
             clock_origin_ns: session.origin_ns,
-            progress_limits: job.plan.as_ref().map_or([0.0; 3], |plan| plan.progress_limits),
+            flags: flag(Request::BLEND, job.blends),
+            ..Request::default()
         };
-        let knots = job.plan.as_ref().map(|plan| plan.knot_bytes(self.catalog.model(index)));
-        self.out.order(index, Order::Request(request, knots.unwrap_or_default()));
+        let model = self.catalog.model(index);
+        let knots = match (&job.course, &job.intent) {
+            (Course::Path(plan), _) => {
+                request.progress_limits = plan.progress_limits;
+                knot_bytes(model, &plan.knots, &[])
+            }
+            (Course::Chunk { prepared, start_ns }, _) => {
+                (request.kind, request.start_ns) = (RequestKind::Chunk, *start_ns);
+                request.duration_ns = (prepared.duration_s * 1e9).round() as u64;
+                request.flags |= flag(Request::GRIPPER, !prepared.grips.is_empty());
+                knot_bytes(model, &prepared.knots, &prepared.grips)
+            }
+            (Course::Open, &Intent::Stream { sync, impedance }) => {
+                request.kind = if impedance { RequestKind::Impedance } else { RequestKind::Servo };
+                request.flags |= flag(Request::SYNC, sync)
+                    | flag(Request::GRIPPER, session.may_grip(&self.catalog, index));
+                Vec::new()
+            }
+            (Course::Open, _) => return,
+        };
+        self.out.order(index, Order::Request(request, knots));
     }
 
     /// The running action's progress, or the counts of its stream and why a setpoint was refused.
@@ -242,9 +166,11 @@ impl World {
         };
         let mut notes = StatusNotes { clamped: running.job.is_clamped(), ..StatusNotes::default() };
         match running.job.intent {
-            Intent::Move { .. } => notes.progress = Some(progress),
+            Intent::Move { .. } | Intent::Park | Intent::Chunk { .. } => {
+                notes.progress = Some(progress)
+            }
             Intent::Stop => {}
-            Intent::Servo { .. } => {
+            Intent::Stream { .. } => {
                 notes.stream = Some(StreamStatus {
                     frames_applied: tally.applied,
                     last_seq: tally.applied_seq,
@@ -413,18 +339,20 @@ impl World {
     pub(crate) fn run_action_timers(&mut self, index: usize) {
         let now_ns = self.now_ns;
         let passed = |time_ns: Option<u64>| time_ns.is_some_and(|time_ns| now_ns > time_ns);
-        let expired = |job: &Job| passed(job.deadline_ns) || passed(job.valid_until_ns);
-        while let Some(job) = self.robots[index]
+        let expiry = |job: &Job| match &job.stage {
+            _ if passed(job.deadline_ns) => Some(Reason::DeadlineExceeded),
+            Stage::Pending(pending) => {
+                passed(Some(pending.expires_ns)).then_some(Reason::ApprovalTimeout)
+            }
+            _ => passed(job.valid_until_ns).then_some(Reason::StaleIntent),
+        };
+        while let Some((place, reason)) = self.robots[index]
             .waiting
             .iter()
-            .position(expired)
-            .and_then(|at| self.robots[index].waiting.remove(at))
+            .enumerate()
+            .find_map(|(place, job)| Some((place, expiry(job)?)))
+            && let Some(job) = self.robots[index].waiting.remove(place)
         {
-            let reason = if passed(job.deadline_ns) {
-                Reason::DeadlineExceeded
-            } else {
-                Reason::StaleIntent
-            };
             self.announce(index, &job.id, State::Rejected, because(reason, None));
         }
         let abort_ns = self.catalog.max_abort_ms(index) * NS_PER_MS;
@@ -443,7 +371,7 @@ impl World {
             self.ask_stop(index);
         } else {
             let refusals = refusals + running.refused;
-            let has_news = running.job.plan.is_some() || refusals != running.reported_refusals;
+            let has_news = running.job.end().is_some() || refusals != running.reported_refusals;
             if now_ns - running.reported_ns
                 >= if has_news { PROGRESS_INTERVAL_NS } else { STREAM_STATUS_INTERVAL_NS }
             {
@@ -455,6 +383,6 @@ impl World {
     }
 }
 
-fn because(reason: Reason, detail: Option<String>) -> StatusNotes {
+pub fn because(reason: Reason, detail: Option<String>) -> StatusNotes {
     StatusNotes { reason: Some(reason), detail, ..StatusNotes::default() }
 }

@@ -1,24 +1,29 @@
 //! `action.submit`: every check that comes before an action exists.
 
-use crate::actions::Job;
-use crate::catalog::{ActionKind, MAX_BASIS_AGE_MS, MAX_QUEUE, Profile};
+use crate::approvals::Pending;
+use crate::catalog::{ActionKind, ActionType, MAX_BASIS_AGE_MS, MAX_QUEUE, Profile};
 use crate::control::{Call, parse};
+use crate::job::{Course, Job, Stage};
 use crate::output::SessionId;
 use crate::params::{self, Intent};
+use crate::parking::plan_parking;
 use crate::session::{Action, Session};
 use crate::{AuditHealth, NS_PER_MS, World};
-use awpd_control::plan::{Plan, Unfollowable, plan};
+use awpd_control::chunk;
+use awpd_control::plan::{Unfollowable, plan};
 use awpd_control::stream::CLOCK_TOLERANCE_NS;
 use awpd_control::{Joints, explain};
-use awpd_proto::lifecycle::{Reason, State};
+use awpd_proto::lifecycle::Reason;
 use awpd_proto::messages::{Preempt, Status, StatusNotes, Submit};
 use awpd_proto::rpc::{Code, Error};
-use awpd_shm_layout::records::{Finding, Phase, StopCause};
-use serde_json::Value;
+use awpd_shm_layout::records::{Finding, Phase, StopCause, Verdict};
+use serde_json::{Value, json};
 use sha2::{Digest, Sha256};
 
 /// A robot whose newest sample is older than this is not there to be moved.
 const STATE_AGE_MAX_NS: u64 = 1000 * NS_PER_MS;
+/// How far ahead a chunk may start.
+const CHUNK_LEAD_MAX_MS: u64 = 2000;
 
 impl World {
     pub(crate) fn submit(
@@ -42,49 +47,72 @@ impl World {
             self.reply(call, &status);
             return Ok(());
         }
-        let (robot, kind) = self.granted_type(session, &submit)?;
+        let offered = self.granted_type(session, &submit)?;
+        let (robot, kind, params) = (offered.robot, offered.kind, &params["params"]);
         self.check_robot(robot, kind)?;
-        let intent = params::intent(self.catalog.embodiment(robot), kind, &params["params"])?;
+        let intent = params::intent(self.catalog.embodiment(robot), kind, params)?;
         let policy = submit.preempt.unwrap_or(kind.policies()[0]);
         if !kind.policies().contains(&policy) {
             return Err(Code::ParamsInvalid
-                .because(format_args!("preempt must be one of {:?}", kind.policies())));
+                .because(format_args!("preempt must be one of {}", json!(kind.policies()))));
         }
-        let queued = policy == Preempt::Queue && self.robots[robot].is_busy();
-        let from = if queued {
-            self.robots[robot].last_goal()
+        let standing = session.standing_approval(self.now_ns, &offered.name, params);
+        let approval_id = format!("ap_{:x}", self.next_number);
+        let stage = if offered.requires_approval && standing.is_none() {
+            let expires_ns = self.now_ns + self.catalog.settings.approval_timeout_ms * NS_PER_MS;
+            Stage::Pending(Pending {
+                approval_id: approval_id.clone(),
+                kind: submit.kind,
+                params: params.clone(),
+                policy,
+                expires_ns,
+            })
+        } else if policy == Preempt::Queue && self.robots[robot].has_turn_taken() {
+            Stage::Queued
         } else {
-            self.robots[robot].state.rest_q.into()
+            Stage::Accepted
         };
-        let plan =
-            self.plan(robot, &from, &intent).map_err(|why| Code::EnvelopeExceeded.because(why))?;
-        let duration_ms = kind.is_extended().then_some(self.catalog.settings.max_duration_ms);
-        let limit_ms = submit.deadline_ms.map(u64::from).into_iter().chain(duration_ms).min();
+        let limit_ms = submit
+            .deadline_ms
+            .map(u64::from)
+            .into_iter()
+            .chain(self.catalog.max_duration_ms(offered))
+            .min();
         let to_mono = |session_ns: u64| session.origin_ns + session_ns;
-        let job = Job {
+        let mut job = Job {
             id: submit.action_id,
             intent,
-            plan,
-            queued,
+            course: Course::Open,
+            stage,
+            blends: policy == Preempt::Blend,
             deadline_ns: limit_ms
                 .map(|ms| self.now_ns.saturating_add(ms.saturating_mul(NS_PER_MS))),
             basis_ns: submit.basis_ts_mono_ns.map(to_mono),
             valid_until_ns: submit.valid_until_ns.map(to_mono),
         };
+        self.check_chunk(session, robot, &job)?;
+        let from = if policy == Preempt::Queue {
+            self.robots[robot].last_goal()
+        } else {
+            self.robots[robot].state.rest_q.into()
+        };
+        job.course =
+            self.course(robot, &from, &job).map_err(|why| Code::EnvelopeExceeded.because(why))?;
         self.check_fresh(&job).map_err(|why| Code::StaleIntent.because(why))?;
-        self.check_room(robot, policy)?;
-        if policy == Preempt::Replace {
+        self.check_room(robot, policy, !matches!(job.stage, Stage::Accepted))?;
+        let is_pending = job.is_pending();
+        if matches!(policy, Preempt::Replace | Preempt::Blend) && !is_pending {
             self.cancel_waiting(robot, Reason::Superseded);
         }
-        self.admit(call, id, robot, job, digest);
+        self.admit(call, id, robot, job, digest, standing);
+        if is_pending {
+            self.number();
+            self.request_approval(robot, &approval_id);
+        }
         Ok(())
     }
 
-    fn granted_type(
-        &self,
-        session: &Session,
-        submit: &Submit,
-    ) -> Result<(usize, ActionKind), Error> {
+    fn granted_type(&self, session: &Session, submit: &Submit) -> Result<&ActionType, Error> {
         if session.robots.len() > 1 && submit.embodiment_id.is_none() {
             return Err(Code::InvalidParams
                 .because("this session binds several embodiments; give embodiment_id"));
@@ -96,7 +124,7 @@ impl World {
             kind.name == submit.kind
                 && submit.embodiment_id.as_ref().is_none_or(|id| id == embodiment)
         });
-        found.map(|found| (found.robot, found.kind)).ok_or_else(|| {
+        found.ok_or_else(|| {
             Code::Forbidden.because(format_args!(
                 "{:?} is not granted to this session on that embodiment; see granted.action_types",
                 submit.kind
@@ -125,6 +153,14 @@ impl World {
         match self.audit_health {
             _ if kind == ActionKind::Stop => Ok(()),
             _ if self.reset.is_some() => Err(Code::Busy.because("the world is being reset")),
+            _ if robot.state.fault != 0 => {
+                let fault = Finding::new(robot.state.fault as usize - 1, 0.0, 0.0);
+                Err(Code::Busy.because(explain::stop(
+                    self.catalog.model(index),
+                    StopCause::DriverFault,
+                    &fault,
+                )))
+            }
             _ if offline => Err(Code::Busy.because(because(StopCause::DriverSilent))),
             AuditHealth::DiskLow => Err(Code::Busy
                 .because("the audit log's disk is below audit.min_free_mb; free some space")),
@@ -137,14 +173,67 @@ impl World {
         (1e9 / self.catalog.embodiment(robot).max_action_rate_hz) as u64
     }
 
-    pub(crate) fn plan(
+    /// Plans a move from rest at `from`, or readies a chunk.
+    pub(crate) fn course(
         &self,
         robot: usize,
         from: &Joints,
-        intent: &Intent,
-    ) -> Result<Option<Plan>, Unfollowable> {
-        let Intent::Move { target, max_velocity_mps } = intent else { return Ok(None) };
-        plan(self.catalog.model(robot), from, target, *max_velocity_mps).map(Some)
+        job: &Job,
+    ) -> Result<Course, Unfollowable> {
+        let model = self.catalog.model(robot);
+        match &job.intent {
+            Intent::Move { target, max_velocity_mps } => {
+                plan(model, from, target, *max_velocity_mps).map(Course::Path)
+            }
+            Intent::Park => plan_parking(model, from).map(Course::Path),
+            Intent::Chunk { points, start_ts_mono_ns } => {
+                let start_ns = self.chunk_start_ns(robot, job, *start_ts_mono_ns);
+                let past_s = self.now_ns.saturating_sub(start_ns) as f64 * 1e-9;
+                let prepared = chunk::prepare(
+                    model,
+                    &self.robots[robot].state.commanded_q.into(),
+                    points,
+                    past_s,
+                )?;
+                Ok(Course::Chunk { prepared, start_ns })
+            }
+            Intent::Stream { .. } | Intent::Stop => Ok(Course::Open),
+        }
+    }
+
+    fn chunk_start_ns(&self, robot: usize, job: &Job, start_ts_mono_ns: Option<u64>) -> u64 {
+        let holder = self.robots[robot].holder.and_then(|id| self.sessions.get(&id));
+        let given_ns = holder
+            .zip(start_ts_mono_ns)
+            .map(|(session, start_ns)| session.origin_ns.saturating_add(start_ns));
+        given_ns.or(job.basis_ns).unwrap_or(self.now_ns)
+    }
+
+    /// What only a chunk must meet: the right to its gripper, and its place in time.
+    fn check_chunk(&self, session: &Session, robot: usize, job: &Job) -> Result<(), Error> {
+        let Intent::Chunk { points, start_ts_mono_ns } = &job.intent else { return Ok(()) };
+        let start_ns = self.chunk_start_ns(robot, job, *start_ts_mono_ns);
+        let end_ns = start_ns.saturating_add((points.q.len() as f64 * points.dt_s * 1e9) as u64);
+        if !points.grips.is_empty() && !session.may_grip(&self.catalog, robot) {
+            Err(Code::Forbidden.because(explain::refusal(
+                self.catalog.model(robot),
+                Verdict::NoGripper,
+                &Finding::default(),
+            )))
+        } else if job.basis_ns.is_some_and(|basis_ns| basis_ns < self.robots[robot].stopped_ns) {
+            Err(Code::StaleIntent
+                .because("the chunk's basis precedes the last stop; plan from a newer observation"))
+        } else if end_ns < self.now_ns {
+            Err(Code::StaleIntent
+                .because("every point of the chunk is past; send longer chunks, or sooner"))
+        } else if start_ns > self.now_ns + CHUNK_LEAD_MAX_MS * NS_PER_MS {
+            Err(Code::ParamsInvalid.because(format_args!("the chunk starts over {CHUNK_LEAD_MAX_MS} ms from now; stamp it on the session clock")))
+        } else if job.deadline_ns.is_some_and(|deadline_ns| end_ns > deadline_ns) {
+            Err(Code::ParamsInvalid
+                .because("the chunk outlasts deadline_ms or max_duration_ms; send shorter ones"))
+        } else {
+            Ok(())
+        }
     }
 
     /// Checked on arrival, and again when a queued action's turn comes.
@@ -173,27 +262,43 @@ impl World {
         }
     }
 
-    fn check_room(&self, robot: usize, policy: Preempt) -> Result<(), Error> {
+    fn check_room(&self, robot: usize, policy: Preempt, waits: bool) -> Result<(), Error> {
         let robot = &self.robots[robot];
         match policy {
             Preempt::Reject if robot.is_busy() => {
                 Err(Code::Busy.because("another action is running or waiting"))
             }
-            Preempt::Queue
-                if robot.waiting.iter().filter(|job| job.queued).count() >= MAX_QUEUE =>
+            _ if waits
+                && robot
+                    .waiting
+                    .iter()
+                    .filter(|job| !matches!(job.stage, Stage::Accepted))
+                    .count()
+                    >= MAX_QUEUE =>
             {
-                Err(Code::QueueFull.because(format_args!("{MAX_QUEUE} actions are queued already")))
+                Err(Code::QueueFull
+                    .because(format_args!("{MAX_QUEUE} actions are waiting already")))
             }
             _ => Ok(()),
         }
     }
 
-    fn admit(&mut self, call: &Call, id: SessionId, robot: usize, job: Job, digest: [u8; 32]) {
+    fn admit(
+        &mut self,
+        call: &Call,
+        id: SessionId,
+        robot: usize,
+        job: Job,
+        digest: [u8; 32],
+        standing: Option<usize>,
+    ) {
         let (now_ns, interval_ns) = (self.now_ns, self.action_interval_ns(robot));
         let Some(session) = self.sessions.get_mut(&id) else { return };
         session.note_activity(&mut self.out, now_ns);
-        let state = if job.queued { State::Queued } else { State::Accepted };
-        let notes = StatusNotes { clamped: job.is_clamped(), ..StatusNotes::default() };
+        let (state, approval_id) =
+            (job.stage.state(), standing.map(|index| session.use_standing_approval(index)));
+        let notes =
+            StatusNotes { approval_id, clamped: job.is_clamped(), ..StatusNotes::default() };
         let (status, received_ns) =
             (session.record_status(now_ns, &job.id, state, notes), session.clock(now_ns));
         session

@@ -19,6 +19,7 @@ pub fn secret(random: [u8; 32]) -> String {
 pub enum Direction {
     World,
     Agent,
+    Approver,
 }
 
 #[derive(Clone, Debug)]

@@ -1,5 +1,6 @@
 //! What the world offers: its embodiments, channels and action types.
 
+use awpd_control::chain::Pose;
 use awpd_control::model::Model;
 use awpd_proto::messages::Preempt;
 use awpd_proto::packed;
@@ -35,11 +36,31 @@ pub struct Embodiment {
     pub model: Model,
     pub max_action_rate_hz: f64,
     pub simulated: bool,
+    /// The index of an arm's gripper.
+    pub gripper: Option<usize>,
+    /// Its base, in the world frame.
+    pub mount: Pose,
 }
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// What a robot does when its agent falls silent or leaves.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum SafeState {
+    Hold,
+    #[default]
+    SafeStop,
+    Park,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
     pub profile: Profile,
+    pub agent_token: String,
+    pub approver_token: String,
+    pub safe_state: SafeState,
+    /// Action types, without their prefix.
+    pub requires_approval: Vec<String>,
+    pub approval_timeout_ms: u64,
     pub watchdog_ms: u64,
     pub stream_watchdog_ms: u64,
     pub max_duration_ms: u64,
@@ -123,6 +144,9 @@ pub enum ActionKind {
     Stop,
     Servo,
     GripperMove,
+    FollowChunk,
+    Park,
+    Impedance,
 }
 
 impl ActionKind {
@@ -130,13 +154,22 @@ impl ActionKind {
     pub fn policies(self) -> &'static [Preempt] {
         match self {
             Self::Stop => &[Preempt::Replace],
-            Self::Servo => &[Preempt::Replace, Preempt::Reject],
-            _ => &[Preempt::Replace, Preempt::Queue, Preempt::Reject],
+            Self::Servo | Self::Impedance => &[Preempt::Replace, Preempt::Reject],
+            Self::FollowChunk => &[Preempt::Replace, Preempt::Blend, Preempt::Reject],
+            Self::Park => &[Preempt::Queue],
+            Self::GripperMove => &[Preempt::Replace, Preempt::Queue, Preempt::Reject],
+            Self::MoveToPose | Self::MoveJoints => {
+                &[Preempt::Replace, Preempt::Queue, Preempt::Reject, Preempt::Blend]
+            }
         }
     }
 
     pub fn is_extended(self) -> bool {
-        !matches!(self, Self::Stop | Self::Servo)
+        self != Self::Stop && !self.is_stream()
+    }
+
+    pub fn is_stream(self) -> bool {
+        matches!(self, Self::Servo | Self::Impedance)
     }
 }
 
@@ -145,6 +178,7 @@ pub struct ActionType {
     pub name: String,
     pub kind: ActionKind,
     pub robot: usize,
+    pub requires_approval: bool,
 }
 
 pub struct Catalog {
@@ -154,11 +188,25 @@ pub struct Catalog {
     pub manifest: Value,
 }
 
+impl Settings {
+    /// The names of the action types, and of the observation channels.
+    pub fn names(&self) -> [Vec<String>; 2] {
+        let Catalog { channels, action_types, .. } = Catalog::new(self.clone());
+        let observed = channels.into_iter().filter(|channel| !channel.kind.is_command());
+        [
+            action_types.into_iter().map(|kind| kind.name).collect(),
+            observed.map(|channel| channel.name).collect(),
+        ]
+    }
+}
+
 impl Catalog {
     pub fn new(settings: Settings) -> Self {
         use {ActionKind as A, ChannelKind as C};
         let (mut channels, mut action_types) = (Vec::new(), Vec::new());
-        for (robot, Embodiment { kind, prefix, .. }) in settings.embodiments.iter().enumerate() {
+        for (robot, Embodiment { kind, prefix, model, .. }) in
+            settings.embodiments.iter().enumerate()
+        {
             let (its_channels, its_types): (&[_], &[_]) = match kind {
                 EmbodimentKind::Arm => (
                     &[
@@ -173,6 +221,9 @@ impl Catalog {
                         ("move_joints", A::MoveJoints),
                         ("stop", A::Stop),
                         ("servo", A::Servo),
+                        ("follow_chunk", A::FollowChunk),
+                        ("park", A::Park),
+                        ("impedance", A::Impedance),
                     ],
                 ),
                 EmbodimentKind::Gripper => {
@@ -186,10 +237,13 @@ impl Catalog {
                 kind,
                 robot,
             }));
-            action_types.extend(its_types.iter().map(|&(name, kind)| ActionType {
-                name: named(name),
-                kind,
-                robot,
+            let offered = its_types
+                .iter()
+                .filter(|(_, kind)| *kind != A::Impedance || model.torque_limits.is_some());
+            action_types.extend(offered.map(|&(name, kind)| {
+                let requires_approval =
+                    settings.requires_approval.iter().any(|gated| gated == name);
+                ActionType { name: named(name), kind, robot, requires_approval }
             }));
         }
         channels.push(Channel { id: 0, name: "awp.tf".into(), kind: C::Transforms, robot: 0 });
@@ -233,6 +287,13 @@ impl Catalog {
 
     pub fn is_simulated(&self) -> bool {
         self.settings.embodiments.iter().all(|embodiment| embodiment.simulated)
+    }
+
+    /// Time spent waiting for approval counts too, so a type that needs it gets that much more.
+    pub fn max_duration_ms(&self, kind: &ActionType) -> Option<u64> {
+        let approval_ms =
+            if kind.requires_approval { self.settings.approval_timeout_ms } else { 0 };
+        kind.kind.is_extended().then_some(self.settings.max_duration_ms + approval_ms)
     }
 
     /// Twice the robot's slowest stop, and time to settle.

@@ -1,6 +1,7 @@
 //! The control channel: connections, and the routing of their messages.
 
 use crate::audit::{Body, Direction};
+use crate::credentials::Credential;
 use crate::output::{ConnectionId, Order, Output, SessionId};
 use crate::session::Session;
 use crate::{Binding, NS_PER_MS, World};
@@ -17,6 +18,7 @@ const CLOSE_GOING_AWAY: u16 = 1001;
 pub const CLOSE_PROTOCOL_ERROR: u16 = 1002;
 
 pub struct Connection {
+    pub credential: Credential,
     pub agent: Option<Initialize>,
     pub session: Option<SessionId>,
     had_session: bool,
@@ -43,9 +45,10 @@ pub fn parse<T: DeserializeOwned>(params: &Value) -> Result<T, Error> {
 
 impl World {
     /// Takes a control connection that has shown a valid bearer token.
-    pub fn handle_connect(&mut self, now_ns: u64, id: ConnectionId) {
+    pub fn handle_connect(&mut self, now_ns: u64, id: ConnectionId, credential: Credential) {
         self.set_time(now_ns);
         let connection = Connection {
+            credential,
             agent: None,
             session: None,
             had_session: false,
@@ -138,6 +141,7 @@ impl World {
                 self.send(call.connection, rpc::result(&call.id, &self.catalog.manifest));
                 return Ok(());
             }
+            "safety.approval.respond" => return self.respond_to_approval(call, params),
             "session.open" => return self.open(call, params),
             "session.resume" => return self.resume(call, params),
             "world.tick" => {
@@ -197,6 +201,9 @@ impl World {
                 vec![(Direction::Agent, call.text.into()), (Direction::World, result.clone())];
         }
         self.send(call.connection, result);
+        if self.connections[&call.connection].credential == Credential::Approver {
+            self.repeat_approval_requests(call.connection);
+        }
         Ok(())
     }
 
@@ -285,7 +292,9 @@ impl World {
         let lost_ns = 3 * self.catalog.settings.heartbeat_interval_ms * NS_PER_MS;
         let silent = self.connections.iter().filter(|(_, connection)| {
             let limit_ns = if connection.session.is_some() { lost_ns } else { IDLE_CONNECTION_NS };
-            self.now_ns.saturating_sub(connection.heard_ns) > limit_ns
+            // An approver only listens.
+            connection.credential != Credential::Approver
+                && self.now_ns.saturating_sub(connection.heard_ns) > limit_ns
         });
         for id in silent.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.out.push(Output::Close(id, CLOSE_GOING_AWAY, "no heartbeat"));

@@ -1,6 +1,8 @@
 //! Turns the real-time thread's facts into statuses and events.
 
 use crate::World;
+use crate::job::Running;
+use crate::parking::Parking;
 use awpd_control::explain;
 use awpd_proto::lifecycle::{Reason, State};
 use awpd_shm_layout::records::{Fact, FactKind, Finding, StopCause};
@@ -13,11 +15,11 @@ impl World {
         let index = fact.robot as usize;
         let Some(robot) = self.robots.get_mut(index) else { return };
         (robot.epoch, robot.stops_seen) = (fact.epoch, fact.stops_seen);
-        let runs_on = |running: &crate::actions::Running| {
-            running.number == fact.action && running.ending.is_none()
-        };
+        let runs_on = |running: &Running| running.number == fact.action && running.ending.is_none();
         let (is_current, has_obeyed) =
             (robot.running.as_ref().is_some_and(runs_on), robot.has_obeyed_stops());
+        let is_parking =
+            matches!(robot.parking, Parking::Moving { number, .. } if number == fact.action);
         let estop = fact.estop != 0;
         if std::mem::replace(&mut robot.estop, estop) != estop {
             self.tell_watchers(
@@ -29,11 +31,17 @@ impl World {
         match fact.kind {
             FactKind::Stopping => self.take_stop(index, fact.cause, &fact.finding),
             FactKind::Rested if has_obeyed => {
-                self.robots[index].stopping_since_ns = None;
+                let robot = &mut self.robots[index];
+                robot.stopping_since_ns = None;
+                // A stream that is running on was started after this stop.
+                robot.compliant &=
+                    robot.running.as_ref().is_some_and(|running| running.ending.is_none());
                 self.finish_ending(index, true);
             }
             FactKind::Arrived if is_current => self.finish(index, State::Completed, None, None),
             FactKind::NeedsPath if is_current => self.replan(index),
+            FactKind::Arrived if is_parking => self.robots[index].parking = Parking::Disarmed,
+            FactKind::NeedsPath if is_parking => self.robots[index].parking = Parking::Wanted,
             FactKind::ResetDone => self.take_reset_answer(true),
             FactKind::ResetRefused => self.take_reset_answer(false),
             _ => {}
@@ -42,7 +50,21 @@ impl World {
     }
 
     fn take_stop(&mut self, index: usize, cause: StopCause, finding: &Finding) {
-        self.robots[index].stopping_since_ns.get_or_insert(self.now_ns);
+        let robot = &mut self.robots[index];
+        if cause != StopCause::Requested || robot.stopping_since_ns.is_none() {
+            robot.note_stop(self.now_ns);
+        }
+        robot.parking = match (cause, robot.parking) {
+            (StopCause::Requested | StopCause::AgentWord, Parking::Moving { .. }) => Parking::Armed,
+            (
+                StopCause::Requested
+                | StopCause::AgentWord
+                | StopCause::StreamWatchdog
+                | StopCause::SessionWatchdog,
+                parking,
+            ) => parking,
+            _ => Parking::Disarmed,
+        };
         let why = explain::stop(self.catalog.model(index), cause, finding);
         let detail = json!({"cause": format!("{cause:?}"), "message": why});
         match cause {
@@ -56,6 +78,7 @@ impl World {
             StopCause::SessionWatchdog => {
                 self.fail_all(index, Reason::ConnectionLost, why);
                 self.enter_safe_state(index);
+                self.want_parking(index);
             }
             StopCause::EStop => self.fail_all(index, Reason::EStop, why),
             StopCause::OutsideBox
@@ -63,6 +86,7 @@ impl World {
             | StopCause::JointRange
             | StopCause::JointSpeed
             | StopCause::TrackingError
+            | StopCause::Force
             | StopCause::PathBlocked => {
                 self.fail_all(index, Reason::Envelope, why);
                 self.tell_watchers(index, "envelope_violation", detail);
@@ -87,11 +111,11 @@ impl World {
         let robot = &self.robots[index];
         let Some(running) = &robot.running else { return };
         match (
-            self.plan(index, &robot.state.rest_q.into(), &running.job.intent),
+            self.course(index, &robot.state.rest_q.into(), &running.job),
             &mut self.robots[index].running,
         ) {
-            (Ok(plan), Some(running)) => {
-                running.job.plan = plan;
+            (Ok(course), Some(running)) => {
+                running.job.course = course;
                 self.send_request(index);
             }
             (outcome, _) => {
@@ -114,8 +138,7 @@ impl World {
     }
 
     fn enter_safe_state(&mut self, index: usize) {
-        let detail =
-            json!({"embodiment": self.catalog.embodiment(index).id, "behavior": "safe_stop"});
+        let detail = json!({"embodiment": self.catalog.embodiment(index).id, "behavior": self.catalog.settings.safe_state});
         for session in self.sessions.values_mut() {
             if session.sees(index) && session.safe_states.insert(index) {
                 session.announce_event(&mut self.out, self.now_ns, "safe_state_entered", &detail);
@@ -124,7 +147,7 @@ impl World {
     }
 
     /// Sends an event about a robot to its holder and to every observer.
-    fn tell_watchers(&mut self, index: usize, event: &str, mut detail: Value) {
+    pub(crate) fn tell_watchers(&mut self, index: usize, event: &str, mut detail: Value) {
         detail["embodiment"] = self.catalog.embodiment(index).id.as_str().into();
         for session in self.sessions.values_mut().filter(|session| session.sees(index)) {
             session.announce_event(&mut self.out, self.now_ns, event, &detail);

@@ -6,14 +6,18 @@
 
 mod actions;
 mod admission;
+mod approvals;
 pub mod audit;
 mod catalog;
 mod control;
+mod credentials;
 mod facts;
+mod job;
 mod manifest;
 mod observations;
 mod output;
 mod params;
+mod parking;
 mod payloads;
 mod reset;
 mod session;
@@ -21,14 +25,15 @@ mod sessions;
 mod streams;
 mod telemetry;
 
-pub use catalog::{Embodiment, EmbodimentKind, Profile, Settings};
+pub use catalog::{Embodiment, EmbodimentKind, Profile, SafeState, Settings};
+pub use credentials::{Credential, ScopedToken, sha256_hex};
 pub use output::{ConnectionId, Order, OutFrame, Output, SessionId};
 pub use streams::{Binding, ShmTicket};
 
-use actions::Robot;
 use awpd_shm_layout::records::RobotState;
 use catalog::Catalog;
 use control::Connection;
+use job::Robot;
 use output::Outputs;
 use session::Session;
 use std::collections::BTreeMap;
@@ -59,6 +64,7 @@ pub struct Counters {
 pub struct World {
     catalog: Catalog,
     entropy: Entropy,
+    tokens: Vec<ScopedToken>,
     now_ns: u64,
     /// Unix time less monotonic time.
     unix_offset_ns: i128,
@@ -85,6 +91,7 @@ impl World {
                 .collect(),
             catalog: Catalog::new(settings),
             entropy,
+            tokens: Vec::new(),
             now_ns,
             unix_offset_ns: 0,
             connections: BTreeMap::new(),
@@ -137,6 +144,7 @@ impl World {
             self.stop_for_audit();
         }
         self.drop_silent_connections();
+        self.end_lapsed_grants();
         self.run_session_timers();
         (0..self.robots.len()).for_each(|robot| self.run_action_timers(robot));
         self.advance();
@@ -144,7 +152,10 @@ impl World {
 
     /// Starts or finishes whatever the last input made possible.
     fn advance(&mut self) {
-        (0..self.robots.len()).for_each(|robot| self.dispatch(robot));
+        for robot in 0..self.robots.len() {
+            self.dispatch(robot);
+            self.advance_parking(robot);
+        }
         self.advance_reset();
         self.finish_closing_sessions();
     }

@@ -4,7 +4,11 @@ use crate::catalog::{
     ActionKind, ActionType, Catalog, Channel, ChannelKind, Embodiment, EmbodimentKind,
     INITIAL_STATE, MAX_BASIS_AGE_MS, MAX_QUEUE, STALE_AFTER_MS,
 };
+use crate::params::CHUNK_DT_MS;
+use awpd_control::chain::quaternion;
+use awpd_control::envelope::Aabb;
 use awpd_control::model::{Joint, Model};
+use awpd_control::path::MAX_KNOTS;
 use serde_json::{Map, Value, json};
 
 const POSE_SCHEMA: &str =
@@ -28,7 +32,9 @@ pub fn manifest(catalog: &Catalog) -> Value {
         "action_schemas": catalog.action_types.iter().map(|kind| action_type(catalog, kind)).collect::<Vec<_>>(),
         "safety_policy": {
             "envelopes": settings.embodiments.iter().map(envelope).collect::<Vec<_>>(),
-            "safe_state": {"behavior": "safe_stop", "watchdog_ms": settings.watchdog_ms},
+            "safe_state": {"behavior": settings.safe_state, "watchdog_ms": settings.watchdog_ms},
+            "approval_timeout_ms": settings.approval_timeout_ms,
+            "standing_approvals": true,
             "max_basis_age_ms": MAX_BASIS_AGE_MS,
         },
     });
@@ -62,38 +68,80 @@ pub fn envelope(Embodiment { id, prefix, model, max_action_rate_hz, .. }: &Embod
         "on_violation": model.on_violation,
         "enforcement": "both",
         "max_action_rate_hz": max_action_rate_hz,
-        "x-awpd.joints": model.joints.iter().map(joint_limits).collect::<Vec<_>>(),
+        "x-awpd.joints": (0..model.joints.len()).map(|index| joint_limits(model, index)).collect::<Vec<_>>(),
     });
     if let Some(envelope) = &model.envelope {
-        let corners = [envelope.keep_in.min_m, envelope.keep_in.max_m].map(<[f64; 3]>::from);
-        declared["spatial"] = json!({"frame": format!("{prefix}base"), "aabb_m": corners});
+        declared["spatial"] =
+            json!({"frame": format!("{prefix}base"), "aabb_m": envelope.keep_in.corners()});
+        declared["x-awpd.keep_out_m"] =
+            json!(envelope.keep_out.iter().map(Aabb::corners).collect::<Vec<_>>());
+        declared["x-awpd.guarded_links"] =
+            model.guards.iter().map(|guard| guard.link.as_str()).collect();
+        if let Some(max_n) = envelope.max_force_n {
+            declared["max_force_n"] = max_n.into();
+        }
         declared["max_velocity_mps"] = envelope.max_velocity_mps.into();
         declared["x-awpd.max_setpoint_jump_rad"] = model.max_setpoint_jump.into();
     }
     declared
 }
 
-fn joint_limits(joint: &Joint) -> Value {
-    let unit = joint.unit();
-    json!({
+fn joint_limits(model: &Model, index: usize) -> Value {
+    let (joint, unit) = (&model.joints[index], model.joints[index].unit());
+    let mut limits = json!({
         "name": joint.name,
-        format!("min_{unit}"): joint.min,
-        format!("max_{unit}"): joint.max,
         format!("max_velocity_{unit}ps"): joint.max_velocity,
         format!("max_acceleration_{unit}ps2"): joint.max_acceleration,
         format!("max_jerk_{unit}ps3"): joint.max_jerk,
-    })
+    });
+    if !joint.is_continuous() {
+        limits[format!("min_{unit}")] = joint.min.into();
+        limits[format!("max_{unit}")] = joint.max.into();
+    }
+    if let Some(torque) = &model.torque_limits {
+        limits["max_torque_nm"] = torque.torque_nm[index].into();
+        limits["max_torque_rate_nmps"] = torque.rate_nmps[index].into();
+        limits["max_stiffness_nmprad"] = torque.stiffness_nmprad[index].into();
+        limits["max_damping_nmsprad"] = torque.damping_nmsprad[index].into();
+    }
+    limits
+}
+
+/// An arm's moving frames, each with its parent: every link from the base on, and then the tip.
+pub fn moving_frames(Embodiment { prefix, model, .. }: &Embodiment) -> Vec<[String; 2]> {
+    let base = format!("{prefix}base");
+    let mut frames: Vec<[String; 2]> = Vec::new();
+    for (index, segment) in model.chain().segments.iter().enumerate() {
+        // AWP's names have a small alphabet. A link with another, or a long name, goes by its number.
+        let is_fit = segment.link.len() < 56
+            && segment
+                .link
+                .chars()
+                .all(|letter| letter.is_ascii_alphanumeric() || "_.:-".contains(letter));
+        let id = if is_fit {
+            format!("{prefix}link.{}", segment.link)
+        } else {
+            format!("{prefix}link:{index}")
+        };
+        frames.push([id, frames.last().map_or(&base, |[id, _]| id).clone()]);
+    }
+    frames.push([format!("{prefix}tip"), base]);
+    frames
 }
 
 pub fn frame_tree(catalog: &Catalog) -> Value {
     let mut frames = vec![json!({"id": "world", "parent": null})];
-    for (robot, Embodiment { prefix, .. }) in catalog.arms() {
-        let mut base = json!({"id": format!("{prefix}base"), "parent": "world"});
-        if robot == 0 {
-            base["transform"] = json!({"p_m": [0, 0, 0], "q": [0, 0, 0, 1]});
-        }
-        let tip = json!({"id": format!("{prefix}tip"), "parent": base["id"], "dynamic": true});
-        frames.extend([base, tip]);
+    for (_, arm) in catalog.arms() {
+        let transform =
+            json!({"p_m": arm.mount.translation.vector.as_slice(), "q": quaternion(&arm.mount)});
+        frames.push(
+            json!({"id": format!("{}base", arm.prefix), "parent": "world", "transform": transform}),
+        );
+        frames.extend(
+            moving_frames(arm)
+                .into_iter()
+                .map(|[id, parent]| json!({"id": id, "parent": parent, "dynamic": true})),
+        );
     }
     json!({"frames": frames})
 }
@@ -116,13 +164,16 @@ fn channel(catalog: &Catalog, Channel { name, kind, robot, .. }: &Channel) -> Va
     let mut schema = match kind {
         ChannelKind::Proprio => json!({
             "fields": ["cycle", "q_rad", "dq_radps", "p_m", "q_xyzw", "v_mps"], "frame": frame, "joints": turning,
+            "shm_lane": robot,
         }),
         ChannelKind::Servo => json!({
             "one_of": ["q_rad", "dq_radps", "v_mps", "pose"], "frame": frame, "joints": turning,
+            "shm_lane": robot,
         }),
         ChannelKind::PackedProprio | ChannelKind::PackedServo => json!({
             "layout": 1, "frame": frame, "joints": joint_names(model, |_| true),
             "embodiment": id, "prefix": prefix, "shm_lane": robot,
+            "gripper": catalog.embodiment(*robot).gripper.map(|gripper| &catalog.embodiment(gripper).id),
         }),
         ChannelKind::ArmState => object(json!({
             "phase": {"enum": ["idle", "moving", "stopping", "servo"]},
@@ -150,34 +201,66 @@ fn channel(catalog: &Catalog, Channel { name, kind, robot, .. }: &Channel) -> Va
     declared
 }
 
-fn action_type(catalog: &Catalog, &ActionType { ref name, kind, robot }: &ActionType) -> Value {
+/// The schema of each of `q_rad` and `q_m` that the robot has joints for, wrapped by `wrap`.
+fn joint_params(
+    model: &Model,
+    mut properties: Value,
+    wrap: impl Fn(Value) -> Value,
+) -> (Value, Vec<&'static str>) {
+    let mut required = Vec::new();
+    for (key, sliding) in [("q_rad", false), ("q_m", true)] {
+        let count = joint_names(model, |joint| joint.sliding == sliding).len();
+        properties[key] = wrap(
+            json!({"type": "array", "items": {"type": "number"}, "minItems": count, "maxItems": count}),
+        );
+        required.extend((count > 0).then_some(key));
+    }
+    (properties, required)
+}
+
+fn action_type(catalog: &Catalog, offered: &ActionType) -> Value {
+    let &ActionType { ref name, kind, robot, requires_approval } = offered;
     let model = catalog.model(robot);
     let speed = json!({"type": "number", "exclusiveMinimum": 0});
-    let (description, properties, required) = match kind {
+    let (nothing, sync) =
+        ((json!({}), Vec::new()), (json!({"sync": {"type": "boolean"}}), Vec::new()));
+    let (description, (properties, required)) = match kind {
         ActionKind::MoveToPose => (
             "Move the tip in a straight line to a pose.",
-            json!({"pose": {"$ref": POSE_SCHEMA}, "max_velocity_mps": speed}),
-            vec!["pose"],
+            (
+                json!({"pose": {"$ref": POSE_SCHEMA}, "max_velocity_mps": speed, "max_orientation_error_rad": {"type": "number"}}),
+                vec!["pose"],
+            ),
         ),
-        ActionKind::MoveJoints => {
-            let (mut properties, mut required) = (json!({"max_velocity_mps": speed}), Vec::new());
-            for (key, sliding) in [("q_rad", false), ("q_m", true)] {
-                let count = joint_names(model, |joint| joint.sliding == sliding).len();
-                properties[key] = json!({"type": "array", "items": {"type": "number"}, "minItems": count, "maxItems": count});
-                required.extend((count > 0).then_some(key));
-            }
-            ("Move all joints together to the given positions, root to tip.", properties, required)
+        ActionKind::MoveJoints => (
+            "Move all joints together to the given positions, root to tip.",
+            joint_params(model, json!({"max_velocity_mps": speed}), |vector| vector),
+        ),
+        ActionKind::FollowChunk => {
+            let list = |items| json!({"type": "array", "items": items, "maxItems": MAX_KNOTS});
+            let timing = json!({
+                "dt_ms": {"type": "number", "minimum": CHUNK_DT_MS.start(), "maximum": CHUNK_DT_MS.end()},
+                "start_ts_mono_ns": {"type": "integer", "minimum": 0},
+                "gripper": list(json!({"type": "number"})),
+            });
+            let (properties, required) = joint_params(model, timing, list);
+            (
+                "Follow timed joint positions, in place of the chunk before.",
+                (properties, [required, vec!["dt_ms"]].concat()),
+            )
         }
-        ActionKind::Stop => ("Brake to rest, in place of any motion.", json!({}), Vec::new()),
-        ActionKind::Servo => (
-            "Follow the setpoints on the command channel.",
-            json!({"sync": {"type": "boolean"}}),
-            Vec::new(),
-        ),
+        ActionKind::Stop => ("Brake to rest, in place of any motion.", nothing),
+        ActionKind::Park => ("Move slowly to the park pose.", nothing),
+        ActionKind::Servo => ("Follow the setpoints on the command channel.", sync),
+        ActionKind::Impedance => {
+            ("Apply the joint impedance on the command channel. Granted only by name.", sync)
+        }
         ActionKind::GripperMove => (
             "Open or close the fingers to a width.",
-            json!({"width_m": {"type": "number", "minimum": model.joints[0].min, "maximum": model.joints[0].max}}),
-            vec!["width_m"],
+            (
+                json!({"width_m": {"type": "number", "minimum": 0, "maximum": model.jaw.map(|jaw| jaw.width_m)}}),
+                vec!["width_m"],
+            ),
         ),
     };
     let mut declared = json!({
@@ -191,11 +274,14 @@ fn action_type(catalog: &Catalog, &ActionType { ref name, kind, robot }: &Action
         "concurrency_group": catalog.embodiment(robot).id,
         "max_abort_ms": catalog.max_abort_ms(robot),
     });
-    if kind.is_extended() {
+    if requires_approval {
+        declared["requires_approval"] = true.into();
+    }
+    if let Some(max_duration_ms) = catalog.max_duration_ms(offered) {
         declared["duration"] = "extended".into();
         declared["max_queue"] = MAX_QUEUE.into();
-        declared["max_duration_ms"] = catalog.settings.max_duration_ms.into();
-    } else if kind == ActionKind::Servo {
+        declared["max_duration_ms"] = max_duration_ms.into();
+    } else if kind.is_stream() {
         let named = |kind| json!(catalog.channel_of(robot, kind).map(|channel| &channel.name));
         declared["duration"] = "streaming".into();
         declared["watchdog_ms"] = catalog.settings.stream_watchdog_ms.into();

@@ -1,7 +1,7 @@
 //! Subscriptions, and the frames that the gateway serves for them.
 
 use crate::audit::{Body, Direction};
-use crate::catalog::{ActionKind, Catalog, Channel, STALE_AFTER_MS};
+use crate::catalog::{ActionKind, Catalog, Channel, ChannelKind, STALE_AFTER_MS};
 use crate::control::{Call, parse};
 use crate::output::{OutFrame, Output, Outputs, SessionId};
 use crate::payloads::payload;
@@ -44,7 +44,7 @@ impl Subscription {
 impl Session {
     pub fn grant_command_channels(&mut self, catalog: &Catalog) {
         let types = self.action_types.iter().map(|index| &catalog.action_types[*index]);
-        for servo in types.filter(|kind| kind.kind == ActionKind::Servo) {
+        for servo in types.filter(|kind| kind.kind.is_stream()) {
             let channels = catalog
                 .channels
                 .iter()
@@ -72,6 +72,29 @@ impl Session {
         Ok(())
     }
 
+    /// `awp.tf` shows every arm, so a token that is kept from one cannot read it.
+    fn may_read(&self, catalog: &Catalog, channel: &Channel) -> bool {
+        let leaks = channel.kind == ChannelKind::Transforms
+            && catalog.arms().any(|(_, arm)| !self.credential.allows_embodiment(&arm.id));
+        !leaks
+            && self.credential.allows_channel(catalog, channel)
+            && self.visible.iter().any(|robot| catalog.belongs_to(channel, *robot))
+    }
+
+    /// Whether it sees the opening of this arm's gripper in `proprio`.
+    pub fn sees_gripper(&self, catalog: &Catalog, arm: usize) -> bool {
+        catalog.embodiment(arm).gripper.is_some_and(|gripper| self.sees(gripper))
+    }
+
+    /// Whether its setpoints and chunks for this arm may set the gripper.
+    pub fn may_grip(&self, catalog: &Catalog, arm: usize) -> bool {
+        let mut granted = self.action_types.iter().map(|index| &catalog.action_types[*index]);
+        granted.any(|kind| {
+            kind.kind == ActionKind::GripperMove
+                && Some(kind.robot) == catalog.embodiment(arm).gripper
+        })
+    }
+
     fn readable<'c>(
         &self,
         catalog: &'c Catalog,
@@ -80,11 +103,9 @@ impl Session {
     ) -> Result<&'c Channel, Error> {
         let channel = observation_channel(catalog, name)?;
         let modality = channel.kind.modality();
-        if !self.robots.is_empty()
-            && !self.robots.iter().any(|robot| catalog.belongs_to(channel, *robot))
-        {
+        if !self.may_read(catalog, channel) {
             Err(Code::Forbidden.because(format_args!(
-                "{name} belongs to an embodiment that this session has not bound"
+                "{name} is outside this session's token, or its embodiment is not bound"
             )))
         } else if !agent.consumes_modalities.iter().any(|consumed| consumed == modality) {
             Err(Code::Forbidden
@@ -175,13 +196,13 @@ impl World {
         if self.audit_health == AuditHealth::Stalled {
             return wake_ns;
         }
-        let mut payloads = BTreeMap::<u16, Arc<[u8]>>::new();
+        let mut payloads = BTreeMap::<(u16, bool), Arc<[u8]>>::new();
         for session in self.sessions.values_mut() {
             let mut sent_any = false;
             for (&id, subscription) in &mut session.subscriptions {
                 let Some(channel) = self.catalog.channel(id) else { continue };
                 let connection = match session.streams.route(channel.kind) {
-                    Route::Via(Binding::Shm, _) => continue,
+                    Route::Via(Binding::Shm, _) if channel.kind.is_packed() => continue,
                     Route::Via(_, connection) => Some(connection),
                     Route::Inline => session.connection,
                     Route::Down => None,
@@ -197,6 +218,9 @@ impl World {
                     subscription.sampled_ns = sampled_ns;
                     subscription.undelivered_since_ns.get_or_insert(self.now_ns);
                     if let Some(connection) = connection {
+                        let gripper = self.catalog.embodiment(channel.robot).gripper;
+                        let shows_gripper =
+                            gripper.is_some_and(|gripper| session.visible.contains(&gripper));
                         let seq = session.sent_seqs.entry(id).or_default();
                         *seq += 1;
                         let resync = if std::mem::take(&mut subscription.resync) {
@@ -211,8 +235,8 @@ impl World {
                             ts_mono_ns: sampled_ns - session.origin_ns,
                             ..Header::default()
                         };
-                        let payload = payloads.entry(id).or_insert_with(|| {
-                            payload(&self.catalog, &self.robots, channel).into()
+                        let payload = payloads.entry((id, shows_gripper)).or_insert_with(|| {
+                            payload(&self.catalog, &self.robots, channel, shows_gripper).into()
                         });
                         let (clock_origin_ns, reliable) =
                             (session.origin_ns, channel.kind.is_reliable());
@@ -222,6 +246,8 @@ impl World {
                             header,
                             payload: payload.clone(),
                             reliable,
+                            lane: (channel.kind != ChannelKind::Transforms)
+                                .then_some(channel.robot),
                         };
                         self.out.push(Output::Frame(connection, frame));
                         sent_any = true;

@@ -36,8 +36,17 @@ pub struct OutFrame {
     pub clock_origin_ns: u64,
     pub header: Header,
     pub payload: Arc<[u8]>,
+    /// The robot whose channel it is; none for `awp.tf`.
+    pub lane: Option<usize>,
     /// Otherwise it replaces an unsent frame of its channel.
     pub reliable: bool,
+}
+
+impl OutFrame {
+    pub fn stamp(&mut self, now_ns: u64) {
+        self.header.ts_send_ns =
+            Some(now_ns.saturating_sub(self.clock_origin_ns).max(self.header.ts_mono_ns));
+    }
 }
 
 /// Something to store in a robot's lane, or to push as a request.

@@ -1,19 +1,30 @@
 //! The payloads of the observation channels.
 
-use crate::actions::Robot;
 use crate::catalog::{Catalog, Channel, ChannelKind};
+use crate::job::Robot;
+use crate::manifest::moving_frames;
+use awpd_control::chain::quaternion;
 use awpd_control::model::Model;
 use awpd_proto::packed;
 use awpd_shm_layout::records::{Phase, RobotState};
 use serde::Serialize;
 use serde_json::json;
+use std::collections::BTreeMap;
 
-pub fn payload(catalog: &Catalog, robots: &[Robot], channel: &Channel) -> Vec<u8> {
+/// With `shows_gripper`, an arm's `proprio` has its gripper's opening.
+pub fn payload(
+    catalog: &Catalog,
+    robots: &[Robot],
+    channel: &Channel,
+    shows_gripper: bool,
+) -> Vec<u8> {
+    let gripper = catalog.embodiment(channel.robot).gripper.filter(|_| shows_gripper);
+    let gripper = gripper.and_then(|index| catalog.model(index).opening(&robots[index].state));
     let (model, robot) = (catalog.model(channel.robot), &robots[channel.robot]);
     let (state, job) = (&robot.state, robot.running.as_ref().map(|running| &running.job));
     let action_id = job.map(|job| &job.id);
     let payload = match channel.kind {
-        ChannelKind::Proprio => serde_json::to_vec(&Proprio::new(model, state)),
+        ChannelKind::Proprio => serde_json::to_vec(&Proprio::new(model, state, gripper)),
         ChannelKind::ArmState => serde_json::to_vec(&json!({
             "phase": match state.phase {
                 Phase::Offline | Phase::Idle => "idle",
@@ -21,30 +32,28 @@ pub fn payload(catalog: &Catalog, robots: &[Robot], channel: &Channel) -> Vec<u8
                 Phase::Servo => "servo",
                 Phase::Stopping => "stopping",
             },
-            "target_m": job.and_then(|job| job.plan.as_ref()).map(|plan| <[f64; 3]>::from(model.chain.position(plan.end()))),
+            "target_m": job.and_then(|job| job.end()).map(|end| <[f64; 3]>::from(model.chain().position(end))),
             "action_id": action_id,
         })),
         ChannelKind::GripperState => serde_json::to_vec(&json!({
             "phase": if matches!(state.phase, Phase::Offline | Phase::Idle) { "idle" } else { "moving" },
-            "width_m": state.q[0],
+            "width_m": model.jaw.map(|jaw| jaw.opening(state.q[0]) * jaw.width_m),
+            "followers": followers(model, state),
             "action_id": action_id,
         })),
         ChannelKind::Transforms => {
-            let transforms = catalog
-                .arms()
-                .filter(|(index, _)| robots[*index].state.sampled_ns > 0)
-                .map(|(index, arm)| {
-                    let (state, prefix) = (&robots[index].state, &arm.prefix);
-                    json!({
-                        "frame": format!("{prefix}tip"), "parent": format!("{prefix}base"),
-                        "p_m": state.tip_p_m, "q": state.tip_q_xyzw,
-                    })
-                });
+            let transforms = catalog.arms().filter(|(index, _)| robots[*index].state.sampled_ns > 0).flat_map(|(index, arm)| {
+                let (state, q) = (&robots[index].state, robots[index].state.q.into());
+                let links = arm.model.chain().link_poses(&q).map(|(_, pose)| (pose.translation.vector.into(), quaternion(&pose)));
+                let frames = moving_frames(arm).into_iter().zip(links.chain([(state.tip_p_m, state.tip_q_xyzw)]));
+                frames.map(|([frame, parent], (p_m, q))| json!({"frame": frame, "parent": parent, "p_m": p_m, "q": q})).collect::<Vec<_>>()
+            });
             serde_json::to_vec(&json!({"transforms": transforms.collect::<Vec<_>>()}))
         }
         _ => Ok(packed::encode_proprio(
             state,
             model.joints.len(),
+            gripper,
             &mut [0; packed::MAX_PROPRIO_BYTES],
         )
         .to_vec()),
@@ -53,7 +62,7 @@ pub fn payload(catalog: &Catalog, robots: &[Robot], channel: &Channel) -> Vec<u8
 }
 
 #[derive(Serialize)]
-struct Proprio {
+struct Proprio<'m> {
     cycle: u64,
     q_rad: Vec<f64>,
     dq_radps: Vec<f64>,
@@ -64,10 +73,25 @@ struct Proprio {
     p_m: [f64; 3],
     q_xyzw: [f64; 4],
     v_mps: [f64; 3],
+    #[serde(skip_serializing_if = "Option::is_none")]
+    gripper: Option<f64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    force_n: Option<f64>,
+    #[serde(skip_serializing_if = "BTreeMap::is_empty")]
+    followers: BTreeMap<&'m str, f64>,
 }
 
-impl Proprio {
-    fn new(model: &Model, state: &RobotState) -> Self {
+/// The position of each joint that mimics another.
+fn followers<'m>(model: &'m Model, state: &RobotState) -> BTreeMap<&'m str, f64> {
+    model
+        .followers
+        .iter()
+        .map(|it| (it.name.as_str(), it.gain * state.q[it.joint] + it.offset))
+        .collect()
+}
+
+impl<'m> Proprio<'m> {
+    fn new(model: &'m Model, state: &RobotState, gripper: Option<f64>) -> Self {
         let of = |values: &[f64], sliding: bool| {
             let joints = model.joints.iter().zip(values);
             joints.filter(|(joint, _)| joint.sliding == sliding).map(|(_, value)| *value).collect()
@@ -81,6 +105,9 @@ impl Proprio {
             p_m: state.tip_p_m,
             q_xyzw: state.tip_q_xyzw,
             v_mps: state.tip_v_mps,
+            gripper,
+            force_n: Some(state.force_n).filter(|force_n| force_n.is_finite()),
+            followers: followers(model, state),
         }
     }
 }

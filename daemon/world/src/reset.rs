@@ -54,7 +54,10 @@ impl World {
             unanswered: None,
             refused: false,
         });
-        (0..self.robots.len()).for_each(|robot| self.abort_all(robot, Reason::WorldReset));
+        for robot in 0..self.robots.len() {
+            self.abort_all(robot, Reason::WorldReset);
+            self.robots[robot].parking = crate::parking::Parking::Disarmed;
+        }
         Ok(())
     }
 

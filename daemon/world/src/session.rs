@@ -1,6 +1,8 @@
 //! One session: its grants, its clock, and its numbered statuses.
 
+use crate::approvals::Standing;
 use crate::audit::{self, Direction};
+use crate::credentials::Credential;
 use crate::observations::Subscription;
 use crate::output::{ConnectionId, Output, Outputs, SessionId};
 use crate::streams::Streams;
@@ -41,6 +43,13 @@ pub struct Session {
 
     /// The embodiments that it has bound; none for an observer.
     pub robots: Vec<usize>,
+    /// The embodiments that it may read and hears of.
+    pub visible: Vec<usize>,
+    pub credential: Credential,
+    /// When its grants will end, and when they did.
+    pub expires_ns: Option<u64>,
+    pub lapsed_ns: Option<u64>,
+    pub standing: Vec<Standing>,
     /// Indices into the catalog's action types.
     pub action_types: Vec<usize>,
     pub may_reset: bool,
@@ -68,6 +77,7 @@ impl Session {
         now_ns: u64,
         clock_anchor: String,
         connection: ConnectionId,
+        credential: Credential,
     ) -> Self {
         Self {
             id,
@@ -79,6 +89,11 @@ impl Session {
             active: false,
             closing: None,
             robots: Vec::new(),
+            visible: Vec::new(),
+            credential,
+            expires_ns: None,
+            lapsed_ns: None,
+            standing: Vec::new(),
             action_types: Vec::new(),
             may_reset: false,
             subscriptions: BTreeMap::new(),
@@ -100,7 +115,7 @@ impl Session {
 
     /// Whether it hears of what happens to `robot`.
     pub fn sees(&self, robot: usize) -> bool {
-        self.robots.is_empty() || self.robots.contains(&robot)
+        self.visible.contains(&robot)
     }
 
     pub fn audit(&self, out: &mut Outputs, now_ns: u64, direction: Direction, body: audit::Body) {

@@ -1,7 +1,9 @@
 //! A session's life: open, suspend, resume and close.
 
 use crate::audit::{self, Body, Direction};
+use crate::catalog::ActionKind;
 use crate::control::{CLOSE_PROTOCOL_ERROR, Call, parse};
+use crate::credentials::{Credential, GRACE_NS};
 use crate::output::{Order, SessionId};
 use crate::session::{Closing, Session};
 use crate::{AuditHealth, NS_PER_MS, World, manifest};
@@ -26,15 +28,28 @@ impl World {
         if self.audit_health == AuditHealth::Stalled {
             return Err(Code::Busy.because("the audit log cannot keep up; check its disk"));
         }
-        let robots = self.bindable(&open)?;
+        let credential = &self.connections[&call.connection].credential;
+        let lasts_ns = self.time_left_ns(credential)?;
+        let robots = self.bindable(&open, credential)?;
         let mut session = self.new_session(call);
+        session.expires_ns = lasts_ns.map(|lasts_ns| self.now_ns + lasts_ns);
+        let allowed = (0..self.robots.len()).filter(|robot| {
+            session.credential.allows_embodiment(&self.catalog.embodiment(*robot).id)
+        });
+        session.visible =
+            allowed.filter(|robot| robots.is_empty() || robots.contains(robot)).collect();
         let offered = self.catalog.action_types.iter().enumerate().filter(|(_, kind)| {
             robots.contains(&kind.robot)
-                && open.action_types.as_ref().is_none_or(|asked| asked.contains(&kind.name))
+                && open
+                    .action_types
+                    .as_ref()
+                    .map_or(kind.kind != ActionKind::Impedance, |asked| asked.contains(&kind.name))
+                && session.credential.allows_action(kind)
         });
         session.action_types = offered.map(|(index, _)| index).collect();
         session.robots = robots;
         session.may_reset = open.admin.contains(&Admin::Reset)
+            && session.credential == Credential::Agent
             && self.catalog.is_simulated()
             && self.sessions.values().all(|other| !other.may_reset);
         session.grant_command_channels(&self.catalog);
@@ -68,6 +83,9 @@ impl World {
 
     fn check_free_connection(&self, call: &Call) -> Result<(), Error> {
         self.agent(call)?;
+        if self.connections[&call.connection].credential == Credential::Approver {
+            return Err(Code::Forbidden.because("approver.token opens no session; use agent.token"));
+        }
         match self.connections[&call.connection].session.and_then(|id| self.sessions.get(&id)) {
             None => Ok(()),
             Some(Session { closing: Some(_), .. }) => {
@@ -81,7 +99,7 @@ impl World {
     }
 
     /// The robots that `open` names, if all are free.
-    fn bindable(&self, open: &Open) -> Result<Vec<usize>, Error> {
+    fn bindable(&self, open: &Open, credential: &Credential) -> Result<Vec<usize>, Error> {
         let unavailable = |detail: String| Code::EmbodimentUnavailable.because(detail);
         let names = match (&open.embodiment, &open.embodiments) {
             (Some(name), None) => std::slice::from_ref(name),
@@ -110,6 +128,9 @@ impl World {
             let robot = (ids.iter().position(|id| *id == name)).ok_or_else(|| {
                 unavailable(format!("there is no embodiment {name:?}; choose from {ids:?}"))
             })?;
+            if !credential.allows_embodiment(name) {
+                return Err(Code::Forbidden.because(format_args!("this token is not for {name}")));
+            }
             if let Some(holder) = self.robots[robot].holder.and_then(|id| self.sessions.get(&id)) {
                 let until = match holder.connection {
                     Some(_) => "until it closes".into(),
@@ -143,6 +164,7 @@ impl World {
             self.now_ns,
             anchor.unwrap_or_default().to_string(),
             call.connection,
+            self.connections[&call.connection].credential.clone(),
         )
     }
 
@@ -151,7 +173,7 @@ impl World {
         let types = session.action_types.iter().map(|index| &catalog.action_types[*index].name);
         let envelopes =
             session.robots.iter().map(|robot| manifest::envelope(catalog.embodiment(*robot)));
-        json!({
+        let mut ready = json!({
             "session_id": session.id.to_string(),
             "session_token": session.token,
             "reconnect_window_ms": settings.reconnect_window_ms,
@@ -165,7 +187,11 @@ impl World {
             "stream_endpoints": self.stream_endpoints(),
             "frame_tree": manifest::frame_tree(catalog),
             "clock_anchor": session.clock_anchor,
-        })
+        });
+        if let Some(expires_ns) = session.expires_ns {
+            ready["granted"]["expires_at"] = session.clock(expires_ns).into();
+        }
+        ready
     }
 
     pub(crate) fn session_with_token(&self, token: &str) -> Option<&Session> {
@@ -177,9 +203,13 @@ impl World {
     pub(crate) fn resume(&mut self, call: &Call, params: &Value) -> Result<(), Error> {
         self.check_free_connection(call)?;
         let Resume { session_token, last_status_seq } = parse(params)?;
-        let session = (self.session_with_token(&session_token)).ok_or_else(|| {
-            Code::SessionUnknown.because("this world holds no such session; open a new one")
-        })?;
+        let credential = &self.connections[&call.connection].credential;
+        let session = self
+            .session_with_token(&session_token)
+            .filter(|session| session.credential == *credential)
+            .ok_or_else(|| {
+                Code::SessionUnknown.because("this world holds no such session; open a new one")
+            })?;
         if session.closing.is_some() {
             return Err(Code::SessionExpired.because("the session is closing; open a new one"));
         }
@@ -249,10 +279,21 @@ impl World {
         session.closing = Some(Closing { reason, requests: Vec::new() });
         for robot in session.robots.clone() {
             self.abort_all(robot, Reason::SessionClosed);
+            self.want_parking(robot);
         }
     }
 
     pub(crate) fn finish_closing_sessions(&mut self) {
+        for session in self.sessions.values_mut().filter(|session| session.lapsed_ns.is_some()) {
+            for robot in session
+                .robots
+                .extract_if(.., |robot| self.robots[*robot].is_quiet())
+                .collect::<Vec<_>>()
+            {
+                self.robots[robot].bind(None);
+                self.out.order(robot, Order::Holder(0));
+            }
+        }
         let done = self.sessions.values().filter(|session| {
             session.closing.is_some()
                 && session.robots.iter().all(|robot| self.robots[*robot].is_quiet())
@@ -312,6 +353,12 @@ impl World {
             .filter(|session| session.connection.is_none() && self.window_left_ns(session) == 0);
         for id in expired.map(|session| session.id).collect::<Vec<_>>() {
             self.begin_close(id, "window_expired");
+        }
+        let lapsed = self.sessions.values().filter(|session| {
+            session.lapsed_ns.is_some_and(|lapsed_ns| self.now_ns - lapsed_ns > GRACE_NS)
+        });
+        for id in lapsed.map(|session| session.id).collect::<Vec<_>>() {
+            self.begin_close(id, "session_closed");
         }
         let (settings, now_ns) = (&self.catalog.settings, self.now_ns);
         // A little early, so that the timer's coarseness never stretches the interval.

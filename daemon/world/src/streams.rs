@@ -10,7 +10,7 @@ use awpd_control::PERIOD_NS;
 use awpd_control::stream::check_freshness;
 use awpd_proto::frame::{self, FrameError, Header};
 use awpd_proto::packed::{MAX_SETPOINT_BYTES, Refusal, Setpoint};
-use awpd_shm_layout::attachment::FrameSlot;
+use awpd_shm_layout::attachment::TransformsSlot;
 use awpd_shm_layout::records::{Finding, Grant, Verdict};
 use awpd_shm_layout::{MAX_ATTACHMENTS, MAX_ROBOTS};
 use serde_json::{Value, json};
@@ -52,7 +52,7 @@ pub struct Streams {
 
 impl Streams {
     pub fn route(&self, kind: ChannelKind) -> Route {
-        match (kind.is_packed(), self.shm, self.ws) {
+        match (!kind.is_reliable(), self.shm, self.ws) {
             (true, Route::Via(..), _) | (true, Route::Down, Route::Inline) => self.shm,
             _ => self.ws,
         }
@@ -66,12 +66,12 @@ impl Streams {
 impl World {
     /// By preference. The daemon listens only on this machine, so every peer is offered `shm`.
     pub(crate) fn stream_endpoints(&self) -> Value {
-        let packed = self.catalog.channels.iter().filter(|channel| channel.kind.is_packed());
+        let carried = self.catalog.channels.iter().filter(|channel| !channel.kind.is_reliable());
         json!([
             {
                 "binding": "shm",
-                "channels": packed.map(|channel| channel.id).collect::<Vec<_>>(),
-                "max_frame_bytes": FrameSlot::CAPACITY_BYTES.max(1024),
+                "channels": carried.map(|channel| channel.id).collect::<Vec<_>>(),
+                "max_frame_bytes": TransformsSlot::CAPACITY_BYTES,
                 "x-awpd.version": awpd_proto::attach::VERSION,
                 "x-awpd.socket": self.catalog.settings.shm_socket,
             },
@@ -82,9 +82,9 @@ impl World {
 
     /// The session that `token` may open a stream connection for.
     pub fn stream_session(&self, token: &str) -> Result<SessionId, &'static str> {
-        let live = self
-            .session_with_token(token)
-            .filter(|session| session.connection.is_some() && session.closing.is_none());
+        let live = self.session_with_token(token).filter(|session| {
+            session.connection.is_some() && session.closing.is_none() && session.lapsed_ns.is_none()
+        });
         live.map(|session| session.id)
             .ok_or("this is not the token of a session with a live control connection")
     }
@@ -105,7 +105,7 @@ impl World {
         Ok(())
     }
 
-    /// Moves the session's packed channels to shared memory, for as long as `connection` lasts.
+    /// Moves the session's latest-wins channels to shared memory, for as long as `connection` lasts.
     pub fn handle_shm_stream(
         &mut self,
         now_ns: u64,
@@ -185,6 +185,7 @@ impl World {
             let granted = &mut grant.robots[channel.robot];
             if let Some(subscription) = session.subscriptions.get(&channel.id) {
                 granted.observation_channel = channel.id;
+                granted.shows_gripper = session.sees_gripper(&self.catalog, channel.robot).into();
                 granted.period_cycles = subscription.period_ns().div_ceil(PERIOD_NS) as u32;
                 granted.first_seq = session.sent_seqs.get(&channel.id).unwrap_or(&0) + 1;
             } else if session.command_channels.contains_key(&channel.id) {
@@ -274,7 +275,7 @@ impl World {
         };
         let running = self.robots[channel.robot].running.as_ref()?;
         let streaming =
-            matches!(running.job.intent, Intent::Servo { .. }) && running.ending.is_none();
+            matches!(running.job.intent, Intent::Stream { .. }) && running.ending.is_none();
         (carried && streaming && session.command_channels.contains_key(&channel_id))
             .then_some(channel.robot)
     }
@@ -318,7 +319,7 @@ impl World {
     ) {
         match (self.sessions.get_mut(&id), direction) {
             (Some(session), Direction::World) => session.note_sent(header),
-            (Some(session), Direction::Agent) => {
+            (Some(session), _) => {
                 session.telemetry.command_ns.push(session_ns.saturating_sub(header.ts_mono_ns))
             }
             (None, _) => {}

@@ -1,16 +1,24 @@
 //! One `[[robot]]` table.
 
+use super::joints::{JointTable, JointTables};
 use super::values::{Corners, Finite, Name, Positive};
 use super::{Source, read_text};
 use awpd_control::builtin;
-use awpd_control::model::{Envelope, Joint, Model, OnViolation};
-use awpd_control::urdf::{self, Description};
-use awpd_drivers::{EndState, mock};
+use awpd_control::chain::Pose;
+use awpd_control::envelope::{Envelope, MAX_KEEP_OUTS};
+use awpd_control::model::{Jaw, Model, ModelError, OnViolation};
+use awpd_control::urdf::Urdf;
+use awpd_drivers::{EndState, mock, sim};
 use awpd_world::{Embodiment, EmbodimentKind};
 use serde::Deserialize;
 use std::collections::BTreeMap;
+use std::fmt::Display;
+use std::ops::Range;
 use std::path::PathBuf;
 use toml::Spanned;
+
+/// For a jaw that turns, whose URDF says nothing of its width.
+pub const DEFAULT_WIDTH_M: f64 = 0.08;
 
 pub struct RobotConfig {
     pub embodiment: Embodiment,
@@ -20,7 +28,7 @@ pub struct RobotConfig {
 
 #[derive(Clone)]
 pub enum DriverConfig {
-    Sim,
+    Sim(sim::Options),
     Mock(mock::Options),
 }
 
@@ -41,140 +49,129 @@ pub struct RobotTable {
     urdf: Option<Spanned<PathBuf>>,
     tip: Option<String>,
     base_link: Option<String>,
-    home: Option<Vec<Finite>>,
+    mount: Option<Spanned<MountTable>>,
+    home: Option<Spanned<Vec<Finite>>>,
+    park: Option<Spanned<Vec<Finite>>>,
+    impedance: Option<Spanned<bool>>,
     on_exit: EndState,
     envelope: EnvelopeTable,
+    gripper: Option<Spanned<GripperTable>>,
     all_joints: Option<Spanned<JointTable>>,
     joints: BTreeMap<String, Spanned<JointTable>>,
+    sim: Option<Spanned<sim::Options>>,
     mock: Option<Spanned<mock::Options>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct MountTable {
+    p_m: [Finite; 3],
+    q: Option<[Finite; 4]>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct EnvelopeTable {
     aabb_m: Option<Corners>,
+    keep_out_m: Vec<Spanned<Corners>>,
+    guard_links: Vec<String>,
     max_velocity_mps: Option<Positive>,
+    max_force_n: Option<Spanned<Positive>>,
     max_action_rate_hz: Option<Positive>,
     max_setpoint_jump_rad: Option<Positive>,
     on_violation: OnViolation,
 }
 
-#[derive(Default, Deserialize)]
-#[serde(default, deny_unknown_fields)]
-struct JointTable {
-    min_rad: Option<Finite>,
-    max_rad: Option<Finite>,
-    max_velocity_radps: Option<Positive>,
-    max_acceleration_radps2: Option<Positive>,
-    max_jerk_radps3: Option<Positive>,
-    max_tracking_error_rad: Option<Positive>,
-    min_m: Option<Finite>,
-    max_m: Option<Finite>,
-    max_velocity_mps: Option<Positive>,
-    max_acceleration_mps2: Option<Positive>,
-    max_jerk_mps3: Option<Positive>,
-    max_tracking_error_m: Option<Positive>,
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct GripperTable {
+    joint: String,
+    id: Option<Name>,
+    closed: Option<Finite>,
+    open: Option<Finite>,
+    width_m: Option<Positive>,
 }
 
-impl JointTable {
-    /// Min, max, velocity, acceleration, jerk and tracking error, for one kind of joint.
-    fn values(&self, sliding: bool) -> [Option<f64>; 6] {
-        let (ends, limits) = match sliding {
-            false => (
-                [self.min_rad, self.max_rad],
-                [
-                    self.max_velocity_radps,
-                    self.max_acceleration_radps2,
-                    self.max_jerk_radps3,
-                    self.max_tracking_error_rad,
-                ],
-            ),
-            true => (
-                [self.min_m, self.max_m],
-                [
-                    self.max_velocity_mps,
-                    self.max_acceleration_mps2,
-                    self.max_jerk_mps3,
-                    self.max_tracking_error_m,
-                ],
-            ),
-        };
-        let ([min, max], [v, a, j, error]) =
-            (ends.map(|end| end.map(|end| end.0)), limits.map(|limit| limit.map(|limit| limit.0)));
-        [min, max, v, a, j, error]
-    }
+/// A table, with what its errors need.
+struct Resolver<'r> {
+    source: &'r Source<'r>,
+    span: Range<usize>,
+    table: &'r RobotTable,
+    joints: JointTables<'r>,
 }
 
 /// The table's arm, and its gripper if it has one. `earlier` are the robots before it.
 pub fn resolve(
     source: &Source,
-    table: Spanned<RobotTable>,
+    table: &Spanned<RobotTable>,
     earlier: &[RobotConfig],
 ) -> anyhow::Result<Vec<RobotConfig>> {
-    let (span, table) = (table.span(), table.into_inner());
-    let error = |message: String| source.error(span.clone(), format!("[[robot]]: {message}"));
-    let prefix = table.prefix.clone().map_or(String::new(), |prefix| prefix.0);
-    let id = table.id.clone().map_or(format!("{prefix}arm_01"), |id| id.0);
-    let gripper_id = format!("{prefix}gripper_01");
-    let mut taken = earlier.iter().map(|robot| &robot.embodiment);
-    if id == gripper_id
-        || taken.any(|other| other.prefix == prefix || other.id == id || other.id == gripper_id)
-    {
-        return Err(error(
-            r#"give each robot an `id` and a `prefix` of its own, such as "left_""#.into(),
-        ));
+    let (span, table) = (table.span(), table.get_ref());
+    let joints = JointTables { source, all: table.all_joints.as_ref(), own: &table.joints };
+    let resolver = Resolver { source, span, table, joints };
+    let urdf = resolver.urdf()?;
+    let (model, gripper, driver) =
+        (resolver.arm(&urdf)?, resolver.gripper(&urdf)?, resolver.driver()?);
+    let names: Vec<_> = [&model]
+        .into_iter()
+        .chain(&gripper)
+        .flat_map(|model| &model.joints)
+        .map(|joint| joint.name.as_str())
+        .collect();
+    resolver.joints.check_names(&names)?;
+    if gripper.is_some() && names.split_last().is_some_and(|(jaw, arm)| arm.contains(jaw)) {
+        return Err(
+            resolver.error("the gripper's joint is one of the arm's; set `tip` to a link above it")
+        );
     }
+    match &driver {
+        DriverConfig::Mock(options) => options.check(&model),
+        DriverConfig::Sim(options) => options.check(&model),
+    }
+    .map_err(|why| resolver.error(why))?;
 
-    let mut description = describe(source, &table, &error)?;
-    limit_joints(source, &table, &mut description)?;
-    let EnvelopeTable {
-        aabb_m,
-        max_velocity_mps,
-        max_action_rate_hz,
-        max_setpoint_jump_rad,
-        on_violation,
-    } = table.envelope;
-    let or = |value: Option<Positive>, default| value.map_or(default, |value| value.0);
-    let envelope = Envelope::new(
-        aabb_m.map_or(builtin::ARM_BOX_M, |aabb| aabb.0),
-        or(max_velocity_mps, Envelope::DEFAULT_VELOCITY_MPS),
-    );
-    let builtin_home =
-        table.urdf.is_none().then(|| builtin::ARM_HOME_RAD[..description.joints.len()].to_vec());
-    let home = table.home.map(|home| home.iter().map(|q| q.0).collect()).or(builtin_home);
-    let mut model =
-        Model::new(description, Some(envelope), home.as_deref()).map_err(|why| error(why.0))?;
-    (model.on_violation, model.max_setpoint_jump) =
-        (on_violation, or(max_setpoint_jump_rad, Model::DEFAULT_JUMP_RAD));
-
-    let driver = match (table.driver, table.mock) {
-        (DriverName::Sim, None) => DriverConfig::Sim,
-        (DriverName::Sim, Some(mock)) => {
-            return Err(source.error(mock.span(), r#"[robot.mock] needs driver = "mock""#));
-        }
-        (DriverName::Mock, mock) => {
-            let mut options = mock.map(Spanned::into_inner).unwrap_or_default();
-            options.check(&model).map_err(error)?;
-            options.record = options.record.map(|path| source.dir.join(path));
-            DriverConfig::Mock(options)
-        }
+    let prefix = table.prefix.clone().map_or(String::new(), |prefix| prefix.0);
+    let named = |given: Option<&Name>, default| {
+        given.map_or(format!("{prefix}{default}"), |name| name.0.clone())
     };
+    let gripper_id = named(
+        table.gripper.as_ref().and_then(|gripper| gripper.get_ref().id.as_ref()),
+        "gripper_01",
+    );
     let arm = Embodiment {
-        id,
+        id: named(table.id.as_ref(), "arm_01"),
         kind: EmbodimentKind::Arm,
         prefix,
         model,
-        max_action_rate_hz: or(max_action_rate_hz, 20.0),
+        max_action_rate_hz: table.envelope.max_action_rate_hz.map_or(20.0, |rate| rate.0),
         simulated: !matches!(&driver, DriverConfig::Mock(options) if options.hardware),
+        gripper: gripper.is_some().then_some(earlier.len() + 1),
+        mount: resolver.mount()?,
     };
-    let gripper = (table.urdf.is_none() && table.driver == DriverName::Sim).then(|| RobotConfig {
+    let mut taken = earlier.iter().map(|robot| &robot.embodiment);
+    if arm.id == gripper_id
+        || taken
+            .any(|other| other.prefix == arm.prefix || other.id == arm.id || other.id == gripper_id)
+    {
+        return Err(
+            resolver.error(r#"give each robot an `id` and a `prefix` of its own, such as "left_""#)
+        );
+    }
+    let gripper = gripper.map(|model| RobotConfig {
         embodiment: Embodiment {
             id: gripper_id,
             kind: EmbodimentKind::Gripper,
-            model: builtin::gripper(),
+            model,
+            gripper: None,
             ..arm.clone()
         },
-        driver: DriverConfig::Sim,
+        driver: match &driver {
+            DriverConfig::Sim(_) => DriverConfig::Sim(sim::Options::default()),
+            DriverConfig::Mock(options) => DriverConfig::Mock(mock::Options {
+                hardware: options.hardware,
+                ..mock::Options::default()
+            }),
+        },
         on_exit: table.on_exit,
     });
     Ok([RobotConfig { embodiment: arm, driver, on_exit: table.on_exit }]
@@ -183,94 +180,150 @@ pub fn resolve(
         .collect())
 }
 
-fn describe(
-    source: &Source,
-    table: &RobotTable,
-    error: &impl Fn(String) -> anyhow::Error,
-) -> anyhow::Result<Description> {
-    let read = |text: &str| urdf::read(text, table.tip.as_deref(), table.base_link.as_deref());
-    let Some(name) = &table.urdf else {
-        return read(builtin::ARM_URDF).map_err(|why| error(why.0));
-    };
-    let path = source.dir.join(name.get_ref());
-    let description = read_text(&path).and_then(|text| Ok(read(&text)?));
-    description.map_err(|why| source.error(name.span(), format!("`urdf` {path:?}: {why:#}")))
-}
-
-/// A joint's own table comes before `all_joints`. Neither may widen what the URDF allows.
-fn limit_joints(
-    source: &Source,
-    table: &RobotTable,
-    description: &mut Description,
-) -> anyhow::Result<()> {
-    let names: Vec<_> = description.joints.iter().map(|joint| joint.name.clone()).collect();
-    if let Some((name, unknown)) = table.joints.iter().find(|(name, _)| !names.contains(name)) {
-        return Err(source
-            .error(unknown.span(), format!("there is no joint {name:?}; choose from {names:?}")));
+impl Resolver<'_> {
+    fn error(&self, message: impl Display) -> anyhow::Error {
+        self.source.error(self.span.clone(), format_args!("[[robot]]: {message}"))
     }
-    for joint in &mut description.joints {
-        let (own, unit) = (table.joints.get(&joint.name), joint.unit());
-        let complain = |message: String| {
-            source.error(
-                own.map_or(0..0, Spanned::span),
-                format!("joint {:?}: {message}", joint.name),
-            )
+
+    fn urdf(&self) -> anyhow::Result<Urdf> {
+        let Some(name) = &self.table.urdf else { return Ok(Urdf::parse(builtin::ARM_URDF)?) };
+        let path = self.source.dir.join(name.get_ref());
+        let urdf = read_text(&path).and_then(|text| Ok(Urdf::parse(&text)?));
+        urdf.map_err(|why| self.source.error(name.span(), format!("`urdf` {path:?}: {why:#}")))
+    }
+
+    fn arm(&self, urdf: &Urdf) -> anyhow::Result<Model> {
+        let (table, is_builtin) = (self.table, self.table.urdf.is_none());
+        let described =
+            urdf.arm(table.tip.as_deref(), table.base_link.as_deref(), &table.envelope.guard_links);
+        let mut description = described.map_err(|why| self.error(why))?;
+        let fallback =
+            is_builtin.then_some([builtin::ARM_ACCELERATION_RADPS2, builtin::ARM_JERK_RADPS3]);
+        description.joints.iter_mut().try_for_each(|joint| self.joints.limit(joint, fallback))?;
+        let mut model =
+            Model::new(description, Some(self.envelope()?)).map_err(|why| self.error(why))?;
+        model.on_violation = table.envelope.on_violation;
+        model.max_setpoint_jump =
+            table.envelope.max_setpoint_jump_rad.map_or(Model::DEFAULT_JUMP_RAD, |jump| jump.0);
+
+        let posture = |key, given: &Option<Spanned<Vec<Finite>>>, builtin: &[f64]| match given {
+            Some(given) => {
+                let values: Vec<_> = given.get_ref().iter().map(|q| q.0).collect();
+                model
+                    .posture(key, &values)
+                    .map(Some)
+                    .map_err(|why| self.source.error(given.span(), why))
+            }
+            None if is_builtin => model
+                .posture(key, &builtin[..model.joints.len()])
+                .map(Some)
+                .map_err(|why| self.error(why)),
+            None => Ok(None),
         };
-        let values = |table: Option<&Spanned<JointTable>>, sliding| {
-            table.map_or([None; 6], |table| table.get_ref().values(sliding))
-        };
-        if values(own, !joint.sliding).iter().any(Option::is_some) {
-            return Err(complain(format!("its keys end in _{unit}, _{unit}ps and so on")));
+        let (home, park) = (
+            posture("home", &table.home, &builtin::ARM_HOME_RAD)?,
+            posture("park", &table.park, &builtin::ARM_PARK_RAD)?,
+        );
+        model.home = home.unwrap_or(model.home);
+        model.park = park.unwrap_or(model.home);
+        if let Some(wanted) = table.impedance.as_ref().filter(|wanted| *wanted.get_ref()) {
+            if table.driver != DriverName::Sim {
+                return Err(self.source.error(
+                    wanted.span(),
+                    "`impedance` needs a driver that takes torque, which this one does not",
+                ));
+            }
+            model.torque_limits = Some(self.joints.torque_limits(&model.joints)?);
         }
-        let (own, shared) =
-            (values(own, joint.sliding), values(table.all_joints.as_ref(), joint.sliding));
-        let has_range = joint.min < joint.max;
-        let usable = |limit: f64| Some(limit).filter(|limit| limit.is_finite() && *limit > 0.0);
-        let from_urdf = [
-            has_range.then_some(joint.min),
-            has_range.then_some(joint.max),
-            usable(joint.max_velocity),
-            usable(joint.max_acceleration),
-            usable(joint.max_jerk),
-            None,
-        ];
-        let keys = [
-            ("min", ""),
-            ("max", ""),
-            ("max_velocity", "ps"),
-            ("max_acceleration", "ps2"),
-            ("max_jerk", "ps3"),
-            ("max_tracking_error", ""),
-        ]
-        .map(|(name, per)| format!("{name}_{unit}{per}"));
-        let mut limits = [None; 6];
-        for (index, limit) in limits.iter_mut().enumerate() {
-            let tighter = if index == 0 { f64::max } else { f64::min };
-            *limit =
-                own[index].or(shared[index]).into_iter().chain(from_urdf[index]).reduce(tighter);
-            if let (Some(asked), Some(allowed)) = (own[index], *limit)
-                && asked != allowed
-            {
-                return Err(complain(format!(
-                    "`{}` is {asked}, beyond the URDF's {allowed}; widen it there first",
-                    keys[index]
-                )));
+        Ok(model)
+    }
+
+    fn envelope(&self) -> anyhow::Result<Envelope> {
+        let table = &self.table.envelope;
+        let speed_mps =
+            table.max_velocity_mps.map_or(Envelope::DEFAULT_VELOCITY_MPS, |speed| speed.0);
+        let mut envelope =
+            Envelope::new(table.aabb_m.map_or(builtin::ARM_BOX_M, |aabb| aabb.0), speed_mps);
+        for corners in &table.keep_out_m {
+            let too_many = |_| {
+                self.source
+                    .error(corners.span(), format!("`keep_out_m` may have {MAX_KEEP_OUTS} boxes"))
+            };
+            envelope.keep_out.try_push(corners.get_ref().0.into()).map_err(too_many)?;
+        }
+        if let Some(force) = &table.max_force_n {
+            if self.table.driver != DriverName::Sim {
+                return Err(self.source.error(
+                    force.span(),
+                    "`max_force_n` needs a driver that measures force, which this one does not",
+                ));
+            }
+            envelope.max_force_n = Some(force.get_ref().0);
+        }
+        Ok(envelope)
+    }
+
+    fn gripper(&self, urdf: &Urdf) -> anyhow::Result<Option<Model>> {
+        let Some(table) = &self.table.gripper else {
+            return Ok((self.table.urdf.is_none() && self.table.driver == DriverName::Sim)
+                .then(builtin::gripper));
+        };
+        let (error, table) = (
+            |why: ModelError| {
+                self.source.error(table.span(), format_args!("[robot.gripper]: {why}"))
+            },
+            table.get_ref(),
+        );
+        let mut description = urdf.gripper(&table.joint).map_err(error)?;
+        self.joints.limit(&mut description.joints[0], None)?;
+        let model = Model::new(description, None).map_err(error)?;
+        let joint = &model.joints[0];
+        let (closed, open) =
+            (table.closed.map_or(joint.min, |q| q.0), table.open.map_or(joint.max, |q| q.0));
+        model.posture("closed", &[closed]).and(model.posture("open", &[open])).map_err(error)?;
+        if (open - closed).abs() < 1e-3 || open.abs().max(closed.abs()) > 1e3 {
+            return Err(error(ModelError(
+                "give `closed` and `open`, as two different positions of the joint".into(),
+            )));
+        }
+        let width_m = table.width_m.map_or(default_width_m(&model, open - closed), |width| width.0);
+        Ok(Some(model.into_gripper(Jaw { closed, open, width_m })))
+    }
+
+    fn driver(&self) -> anyhow::Result<DriverConfig> {
+        match (self.table.driver, &self.table.sim, &self.table.mock) {
+            (DriverName::Sim, _, Some(mock)) => {
+                Err(self.source.error(mock.span(), r#"[robot.mock] needs driver = "mock""#))
+            }
+            (DriverName::Mock, Some(sim), _) => {
+                Err(self.source.error(sim.span(), r#"[robot.sim] needs driver = "sim""#))
+            }
+            (DriverName::Sim, sim, None) => {
+                Ok(DriverConfig::Sim(sim.clone().map(Spanned::into_inner).unwrap_or_default()))
+            }
+            (DriverName::Mock, None, mock) => {
+                let mut options = mock.clone().map(Spanned::into_inner).unwrap_or_default();
+                options.record = options.record.map(|path| self.source.dir.join(path));
+                Ok(DriverConfig::Mock(options))
             }
         }
-        if table.urdf.is_none() {
-            (joint.max_acceleration, joint.max_jerk) =
-                (builtin::ARM_ACCELERATION_RADPS2, builtin::ARM_JERK_RADPS3);
-        }
-        let Joint {
-            min, max, max_velocity, max_acceleration, max_jerk, max_tracking_error, ..
-        } = joint;
-        for (field, limit) in
-            [min, max, max_velocity, max_acceleration, max_jerk, max_tracking_error]
-                .into_iter()
-                .zip(limits)
-        {
-            *field = limit.unwrap_or(*field);
-        }
     }
-    Ok(())
+
+    fn mount(&self) -> anyhow::Result<Pose> {
+        let Some(mount) = &self.table.mount else { return Ok(Pose::identity()) };
+        let MountTable { p_m, q } = mount.get_ref();
+        let pose = awpd_control::pose(
+            p_m.map(|m| m.0),
+            q.map_or([0.0, 0.0, 0.0, 1.0], |q| q.map(|part| part.0)),
+        );
+        pose.ok_or_else(|| {
+            self.source.error(mount.span(), "`mount.q` must be a unit quaternion, as [x, y, z, w]")
+        })
+    }
+}
+
+/// Fingers that slide: one's `stroke`, and as much again if another mimics it.
+fn default_width_m(gripper: &Model, stroke: f64) -> f64 {
+    let fingers = 1.0 + gripper.followers.first().map_or(0.0, |follower| follower.gain.abs());
+    if gripper.joints[0].sliding { stroke.abs() * fingers } else { DEFAULT_WIDTH_M }
 }

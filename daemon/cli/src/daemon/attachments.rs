@@ -8,7 +8,7 @@ use awpd_rt::{Attachment, Privileges, Scheduling};
 use awpd_shm_layout::attachment::{Commands, Observations};
 use awpd_world::ShmTicket;
 use std::io;
-use std::os::fd::AsFd;
+use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -35,12 +35,18 @@ impl Attacher {
         })
     }
 
+    /// Takes the agent's socket and the gateway's two regions.
+    ///
     /// Each handshake has a thread, so that a slow agent delays no other. The gateway shuts the
     /// socket of an attachment that is replaced, so there is one such thread a session at most.
-    pub fn start(self: &Arc<Self>, ticket: ShmTicket, agent: UnixStream) -> io::Result<()> {
-        let attacher = self.clone();
+    pub fn start(
+        self: &Arc<Self>,
+        ticket: ShmTicket,
+        [agent, json @ ..]: [OwnedFd; 3],
+    ) -> io::Result<()> {
+        let (attacher, agent) = (self.clone(), UnixStream::from(agent));
         let thread = std::thread::Builder::new().name("awpd-attach".into()).spawn(move || {
-            if let Err(error) = attacher.attach(ticket, &agent) {
+            if let Err(error) = attacher.attach(ticket, &agent, &json) {
                 let _ =
                     socket::send(&agent, &FromDaemon::Refused { reason: error.to_string() }, &[]);
                 let _ = agent.shutdown(std::net::Shutdown::Both);
@@ -49,7 +55,12 @@ impl Attacher {
         thread.map(drop)
     }
 
-    fn attach(&self, ticket: ShmTicket, agent: &UnixStream) -> io::Result<()> {
+    fn attach(
+        &self,
+        ticket: ShmTicket,
+        agent: &UnixStream,
+        [json_observations, json_commands]: &[OwnedFd; 2],
+    ) -> io::Result<()> {
         agent.set_read_timeout(Some(TIMEOUT))?;
         agent.set_write_timeout(Some(TIMEOUT))?;
         let (observations, observations_fd) = Mapping::<Observations>::create("awpd-observations")?;
@@ -59,12 +70,16 @@ impl Attacher {
             clock_origin_ns: ticket.clock_origin_ns,
             realtime_cpu: self.realtime_cpu,
         };
-        socket::send(agent, &regions, &[observations_fd.as_fd(), commands_fd.as_fd()])?;
+        socket::send(
+            agent,
+            &regions,
+            &[&observations_fd, &commands_fd, json_observations, json_commands].map(AsFd::as_fd),
+        )?;
         // The seal forbids new writable mappings, so the agent must have made its own first.
         let (FromAgent::Mapped, _) = socket::receive(agent)? else {
             return Err(io::Error::other("send `mapped` next"));
         };
-        seal(&commands_fd)?;
+        seal(&commands_fd).and(seal(json_commands))?;
         commands.touch();
         if self.lock_pages {
             observations.lock().and(commands.lock())?;

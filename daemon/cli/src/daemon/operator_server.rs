@@ -1,14 +1,15 @@
 //! The daemon's end of the operator socket. It needs nothing from the gateway.
 
 use super::latch::Latch;
-use super::supervisor::GatewayFigures;
+use super::supervisor::GatewayDesk;
 use super::timings::Timings;
 use super::{lock, missing_privileges};
-use crate::operator::{Request, Response, TIMEOUT};
+use crate::operator::{Offer, Request, Response, TIMEOUT};
 use crate::status::{Audit, Counters, LastStop, RobotStatus, Status};
-use anyhow::Context;
+use anyhow::{Context, ensure};
+use awpd_control::explain;
 use awpd_control::model::Model;
-use awpd_control::{Vector3, explain};
+use awpd_drivers::Disturbance;
 use awpd_os::mapping::Mapping;
 use awpd_os::socket;
 use awpd_rt::{Orders, Privileges, Scheduling};
@@ -18,6 +19,7 @@ use awpd_shm_layout::slot::{Miss, Seen};
 use awpd_world::Embodiment;
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::path::PathBuf;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
@@ -25,14 +27,16 @@ use std::time::Duration;
 /// Everything that an operator can see or change.
 pub struct Overview {
     pub url: String,
-    pub embodiments: Vec<Embodiment>,
+    pub state_dir: PathBuf,
+    pub offer: Offer,
+    pub disturbances: Mutex<rtrb::Producer<(usize, Disturbance)>>,
     pub privileges: Privileges,
     pub scheduling: Scheduling,
     pub arena: Arc<Mapping<Arena>>,
     pub orders: Arc<Orders>,
     pub latch: Latch,
     pub timings: Mutex<Timings>,
-    pub gateway: Arc<GatewayFigures>,
+    pub gateway: Arc<GatewayDesk>,
 }
 
 /// Each request has a thread, so that no other can hold up an e-stop.
@@ -56,8 +60,15 @@ impl Overview {
             Request::Status { reset_timing } => {
                 Ok(Response::Status(self.status(reset_timing).into()))
             }
-            Request::Estop => self.latch.engage().and_then(|()| self.confirm("engaged")),
-            Request::Release => self.latch.release().and_then(|()| self.confirm("released")),
+            Request::Estop => self.latch.engage().and_then(|()| self.confirm("e-stop engaged")),
+            Request::Release => self.latch.release().and_then(|()| self.confirm("e-stop released")),
+            Request::Offer => Ok(Response::Offer(self.offer.clone())),
+            Request::ReloadTokens => {
+                self.reload_tokens().and_then(|()| self.confirm("tokens changed"))
+            }
+            Request::Disturb(robot, disturbance) => self
+                .disturb(robot, disturbance)
+                .and_then(|()| self.confirm("a simulated robot was disturbed")),
         };
         socket::send(
             stream,
@@ -66,19 +77,48 @@ impl Overview {
         )
     }
 
-    /// Waits until a whole cycle has run with the latch as it is now.
+    /// Waits until a whole cycle has run after a change.
     fn confirm(&self, change: &str) -> anyhow::Result<Response> {
         let cycles = self.orders.cycles();
         let mut waits = (0..4000).map(|_| std::thread::sleep(Duration::from_micros(500)));
         waits
             .find(|()| self.orders.cycles() >= cycles + 2)
-            .context("the latch has changed, but the control loop is not running")?;
-        tracing::info!("e-stop {change}");
+            .context("the change is made, but the control loop is not running")?;
+        tracing::info!("{change}");
         Ok(Response::Done)
     }
 
+    /// Returns once the gateway has the new list in force.
+    fn reload_tokens(&self) -> anyhow::Result<()> {
+        let version = {
+            let mut tokens = lock(&self.gateway.tokens);
+            (tokens.list, tokens.version) =
+                (crate::tokens::load(&self.state_dir)?, tokens.version + 1);
+            tokens.version
+        };
+        let mut waits = (0..4000).map(|_| std::thread::sleep(Duration::from_millis(2)));
+        let in_force = |(): &()| {
+            latest::<GatewayReport>(|seen| self.arena.report.read_record(seen)).tokens_version
+                >= version
+        };
+        waits
+            .find(in_force)
+            .context("the change is stored, but the gateway has not taken it up yet")
+    }
+
+    fn disturb(&self, robot: usize, disturbance: Disturbance) -> anyhow::Result<()> {
+        ensure!(
+            self.offer.embodiments.get(robot).is_some_and(|robot| robot.simulated),
+            "only a simulated robot can be disturbed"
+        );
+        lock(&self.disturbances)
+            .push((robot, disturbance))
+            .ok()
+            .context("the control loop is not running")
+    }
+
     fn status(&self, reset_timing: bool) -> Status {
-        let lanes = self.arena.lanes.iter().take(self.embodiments.len());
+        let lanes = self.arena.lanes.iter().take(self.offer.embodiments.len());
         let states: Vec<RobotState> =
             lanes.map(|lane| latest(|seen| lane.state.read_record(seen))).collect();
         let report: GatewayReport = latest(|seen| self.arena.report.read_record(seen));
@@ -119,7 +159,7 @@ impl Overview {
             privileges: self.privileges,
             missing: missing_privileges(self.privileges, self.scheduling),
             realtime_cpu: self.scheduling.cpu,
-            robots: self.embodiments.iter().zip(&states).map(robot_status).collect(),
+            robots: self.offer.embodiments.iter().zip(&states).map(robot_status).collect(),
             timing,
             sessions,
             gateway_restarts: self.gateway.restarts.load(Relaxed),
@@ -170,12 +210,11 @@ fn robot_status((Embodiment { id, model, .. }, state): (&Embodiment, &RobotState
 
 fn outside(model: &Model, state: &RobotState) -> Option<String> {
     let joint = model
-        .range_breach(&model.home, &state.q.into())
+        .range_breach(&model.middle(), &state.q.into())
         .map(|finding| explain::joint_range(model, &finding));
     joint.or_else(|| {
-        let keep_in = model.envelope?.keep_in;
-        keep_in
-            .breach(&keep_in.min_m, &Vector3::from(state.tip_p_m))
-            .map(|finding| explain::outside_box(&finding))
+        model
+            .wall_breach(None, &state.q.into())
+            .map(|finding| explain::outside_box(model, &finding))
     })
 }

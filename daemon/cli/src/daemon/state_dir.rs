@@ -2,19 +2,19 @@
 
 use super::latch;
 use anyhow::{Context, bail, ensure};
-use awpd_os::paths::{AGENT_TOKEN, AGENTS_DIR};
+use awpd_os::paths::{AGENT_TOKEN, AGENTS_DIR, APPROVER_TOKEN};
 use std::fs::{self, DirBuilder, File, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 pub const AUDIT_DIR: &str = "audit";
-const APPROVER_TOKEN: &str = "approver.token";
 const TOKEN_CHARS_MIN: usize = 16;
 
 pub struct StateDir {
     pub path: PathBuf,
     pub agent_token: String,
+    pub approver_token: String,
     /// The kernel drops the lock when this process dies, so a crash needs no clean-up.
     _lock: File,
 }
@@ -36,8 +36,13 @@ impl StateDir {
             create_once(&path.join(latch::FILE), latch::RELEASED)?;
         }
         make_dir(&path.join(AGENTS_DIR))?;
-        token(&path.join(APPROVER_TOKEN))?;
-        Ok(Self { agent_token: token(&path.join(AGENT_TOKEN))?, path, _lock: lock })
+        let (agent_token, approver_token) =
+            (token(&path.join(AGENT_TOKEN))?, token(&path.join(APPROVER_TOKEN))?);
+        ensure!(
+            agent_token != approver_token,
+            "{AGENT_TOKEN} and {APPROVER_TOKEN} must differ; delete one"
+        );
+        Ok(Self { agent_token, approver_token, path, _lock: lock })
     }
 }
 
@@ -55,9 +60,7 @@ fn create_once(path: &Path, content: &[u8]) -> io::Result<()> {
 }
 
 fn token(path: &Path) -> anyhow::Result<String> {
-    let mut random = [0; 32];
-    getrandom::fill(&mut random)?;
-    create_once(path, awpd_world::audit::secret(random).as_bytes())?;
+    create_once(path, crate::new_secret()?.as_bytes())?;
     let token = fs::read_to_string(path)
         .with_context(|| format!("cannot read {path:?}"))?
         .trim()

@@ -4,8 +4,9 @@
 //! connect meanwhile only wait.
 
 use super::attachments::Attacher;
+use super::lock;
 use anyhow::{Context, ensure};
-use awpd_gateway::link::{Setup, ToGateway, ToMain};
+use awpd_gateway::link::{Setup, ToGateway, ToMain, Tokens};
 use awpd_os::mapping::Mapping;
 use awpd_os::socket;
 use awpd_rt::Orders;
@@ -14,7 +15,7 @@ use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
 use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
-use std::sync::{Arc, mpsc};
+use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
 /// Checks without a heartbeat, 10 ms apart, after which the gateway is killed. The robots stopped long before.
@@ -24,8 +25,11 @@ const RESTART_INTERVAL: Duration = Duration::from_millis(250);
 const READY_TIMEOUT: Duration = Duration::from_secs(10);
 const EXIT_TIMEOUT: Duration = Duration::from_secs(15);
 
+/// What the supervisor and the operator socket share.
 #[derive(Default)]
-pub struct GatewayFigures {
+pub struct GatewayDesk {
+    /// The newest list, which the supervisor passes on.
+    pub tokens: Mutex<Tokens>,
     /// 0 while there is none.
     pub pid: AtomicU32,
     pub restarts: AtomicU64,
@@ -37,7 +41,7 @@ pub struct Supervisor {
     arena: Arc<Mapping<Arena>>,
     orders: Arc<Orders>,
     attacher: Arc<Attacher>,
-    figures: Arc<GatewayFigures>,
+    desk: Arc<GatewayDesk>,
     gateway: Option<(Child, UnixStream)>,
     started: Instant,
     heartbeat: u64,
@@ -51,7 +55,7 @@ impl Supervisor {
         arena: Arc<Mapping<Arena>>,
         orders: Arc<Orders>,
         attacher: Arc<Attacher>,
-        figures: Arc<GatewayFigures>,
+        desk: Arc<GatewayDesk>,
     ) -> Self {
         Self {
             setup,
@@ -59,7 +63,7 @@ impl Supervisor {
             arena,
             orders,
             attacher,
-            figures,
+            desk,
             gateway: None,
             started: Instant::now(),
             heartbeat: 0,
@@ -75,6 +79,7 @@ impl Supervisor {
     /// The receiver gets a message once the gateway is ready.
     fn spawn(&mut self) -> anyhow::Result<mpsc::Receiver<()>> {
         (self.started, self.silent_checks) = (Instant::now(), 0);
+        self.setup.tokens = lock(&self.desk.tokens).clone();
         let (link, theirs) = UnixStream::pair()?;
         link.set_write_timeout(Some(Duration::from_secs(1)))?;
         let listening = link.try_clone()?;
@@ -84,21 +89,21 @@ impl Supervisor {
             .stdout(Stdio::null())
             .spawn()
             .context("cannot start the gateway")?;
-        self.figures.pid.store(child.id(), Relaxed);
+        self.desk.pid.store(child.id(), Relaxed);
         let (_, link) = self.gateway.insert((child, link));
         socket::send(link, &self.setup, &self.fds.each_ref().map(AsFd::as_fd))?;
 
         let ((ready, is_ready), attacher) = (mpsc::channel(), self.attacher.clone());
         std::thread::Builder::new().name("awpd-link".into()).spawn(move || {
-            while let Ok((message, mut fds)) = socket::receive(&listening) {
-                match (message, fds.pop()) {
+            while let Ok((message, fds)) = socket::receive(&listening) {
+                match (message, fds.try_into()) {
                     (ToMain::Ready, _) => drop(ready.send(())),
-                    (ToMain::Attach(ticket), Some(agent)) => {
-                        if let Err(error) = attacher.start(ticket, agent.into()) {
+                    (ToMain::Attach(ticket), Ok(fds)) => {
+                        if let Err(error) = attacher.start(ticket, fds) {
                             tracing::warn!("cannot attach an agent: {error}");
                         }
                     }
-                    (ToMain::Attach(_), None) => {
+                    (ToMain::Attach(_), Err(_)) => {
                         tracing::warn!("cannot attach an agent: out of descriptors")
                     }
                 }
@@ -108,7 +113,17 @@ impl Supervisor {
     }
 
     pub fn check(&mut self) {
-        let Some((child, _)) = &mut self.gateway else { return self.restart() };
+        let Some((child, link)) = &mut self.gateway else { return self.restart() };
+        let newer = Some(lock(&self.desk.tokens))
+            .filter(|tokens| tokens.version != self.setup.tokens.version)
+            .map(|tokens| tokens.clone());
+        if let Some(tokens) = newer {
+            // A gateway that cannot be told of a revocation must not go on.
+            if socket::send(link, &ToGateway::Tokens(tokens.clone()), &[]).is_err() {
+                let _ = child.kill();
+            }
+            self.setup.tokens = tokens;
+        }
         let heartbeat = self.arena.heartbeat.load();
         self.silent_checks = if std::mem::replace(&mut self.heartbeat, heartbeat) == heartbeat {
             self.silent_checks + 1
@@ -121,7 +136,7 @@ impl Supervisor {
         }
         if let Ok(Some(status)) = child.try_wait() {
             self.orders.report_gateway_exit();
-            self.figures.pid.store(0, Relaxed);
+            self.desk.pid.store(0, Relaxed);
             self.gateway = None;
             tracing::error!(
                 "the gateway has ended ({status}); the robots are stopped and a new one follows"
@@ -131,7 +146,7 @@ impl Supervisor {
 
     fn restart(&mut self) {
         if self.started.elapsed() >= RESTART_INTERVAL {
-            self.figures.restarts.fetch_add(1, Relaxed);
+            self.desk.restarts.fetch_add(1, Relaxed);
             if let Err(error) = self.spawn() {
                 tracing::error!("{error:#}");
             }

@@ -1,16 +1,14 @@
-//! What the gateway and the agent ask of the cycle. None of it is trusted.
+//! What the gateway asks of the cycle. None of it is trusted.
 
 use super::{Cycle, Task};
-use crate::judge::judge;
+use crate::compliance::Compliance;
 use crate::monitor::Sample;
-use crate::stream::{Stream, check_freshness};
-use crate::{Joints, joints};
-use awpd_proto::frame;
-use awpd_proto::packed::{MAX_MAGNITUDE, Refusal, Setpoint};
-use awpd_shm_layout::MAX_JOINTS;
-use awpd_shm_layout::records::{
-    FactKind, Finding, Request, RequestKind, StopCause, StreamTally, Verdict,
-};
+use crate::path::{Curve, MAX_KNOTS};
+use crate::steer::Stall;
+use crate::stream::Stream;
+use crate::{Joints, steer};
+use awpd_proto::packed::MAX_MAGNITUDE;
+use awpd_shm_layout::records::{FactKind, Finding, Request, RequestKind, StopCause, StreamTally};
 
 impl Cycle {
     /// Starts what `request` asks for. `knots` are the bytes that follow it. `reset` puts a
@@ -30,7 +28,7 @@ impl Cycle {
                 (self.limiter, self.state.cycle) = (None, 0);
                 self.take_sample(
                     now_ns,
-                    &Sample { taken_ns: now_ns, q: self.model.home, dq: Joints::zeros() },
+                    &Sample { taken_ns: now_ns, q: self.model.home, ..Sample::default() },
                 );
             }
             return self.note(if done { FactKind::ResetDone } else { FactKind::ResetRefused });
@@ -40,43 +38,41 @@ impl Cycle {
             return;
         }
         if let Err(cause) = self.start(now_ns, request, knots) {
-            self.stop(now_ns, cause, Finding::default());
+            let fault = Finding::new(self.state.fault.saturating_sub(1) as usize, 0.0, 0.0);
+            self.stop(now_ns, cause, fault);
+        }
+    }
+
+    /// Why nothing may start. Only parking may go on with no agent to watch over it.
+    fn check_may_move(&self, unattended: bool) -> Result<(), StopCause> {
+        match self.limiter {
+            _ if self.signals.estop => Err(StopCause::EStop),
+            _ if self.signals.inhibit != StopCause::None => Err(self.signals.inhibit),
+            _ if self.heard_ns.is_none() && !unattended => Err(StopCause::SessionWatchdog),
+            _ if self.state.fault != 0 => Err(StopCause::DriverFault),
+            Some(_) if !self.settling.blind => Ok(()),
+            _ => Err(StopCause::DriverSilent),
         }
     }
 
     fn start(&mut self, now_ns: u64, request: &Request, knots: &[u8]) -> Result<(), StopCause> {
-        let limiter = match &self.limiter {
-            _ if self.signals.estop => return Err(StopCause::EStop),
-            _ if self.signals.inhibit != StopCause::None => return Err(self.signals.inhibit),
-            // Without a holder that has been heard from, no watchdog would guard the action.
-            _ if self.heard_ns.is_none() => return Err(StopCause::SessionWatchdog),
-            Some(limiter) if !self.settling.blind => limiter,
-            _ => return Err(StopCause::DriverSilent),
-        };
-        self.task = if request.kind == RequestKind::Path {
-            let (values, rest) = knots.as_chunks::<8>();
-            let count = self.model.joints.len().max(1);
-            let sane = rest.is_empty()
-                && values.len() % count == 0
-                && values.iter().all(|bytes| f64::from_le_bytes(*bytes).abs() <= MAX_MAGNITUDE)
-                && request
-                    .progress_limits
-                    .iter()
-                    .all(|limit| *limit > 0.0 && *limit <= MAX_MAGNITUDE);
-            if !sane || !self.follower.curve.fit(values.chunks_exact(count).map(knot)) {
-                return Err(StopCause::BadRequest);
+        self.check_may_move(request.kind == RequestKind::Park && self.model.parks_as_safe_state)?;
+        // A compliant arm is not where it is commanded, so it must be stopped and held first.
+        if self.compliance.is_some() {
+            return Err(StopCause::BadRequest);
+        }
+        let task = match request.kind {
+            RequestKind::Path | RequestKind::Park => self.load_path(request, knots),
+            RequestKind::Chunk => self.load_chunk(request, knots),
+            RequestKind::Impedance => {
+                self.compliance = self.model.torque_limits.as_ref().map(Compliance::new);
+                self.compliance.is_some().then(|| Task::Servo(Stream::new(now_ns, request)))
             }
-            self.follower.start(request.progress_limits);
-            let starts_here = (self.follower.curve.at(0.0).q - limiter.command().q).amax() < 1e-9;
-            if starts_here && limiter.is_at_rest() {
-                Task::Path
-            } else {
-                Task::AwaitPath { asked: false }
+            RequestKind::Servo | RequestKind::Reset => {
+                Some(Task::Servo(Stream::new(now_ns, request)))
             }
-        } else {
-            let sync = request.kind == RequestKind::ServoSync;
-            Task::Servo(Stream::new(now_ns, request.clock_origin_ns, sync))
         };
+        self.task = task.ok_or(StopCause::BadRequest)?;
         self.leave_stop();
         let state = &mut self.state;
         (state.action, state.progress, state.stream) =
@@ -84,71 +80,80 @@ impl Cycle {
         Ok(())
     }
 
-    /// Judges one binary frame with a packed setpoint, and returns the verdict so far. With it
-    /// comes the cycle that the setpoint answers. `channel_id` is the channel it must be on, if any.
-    pub fn handle_setpoint(
-        &mut self,
-        now_ns: u64,
-        bytes: &[u8],
-        channel_id: Option<u16>,
-    ) -> (Verdict, u64) {
-        if !matches!(self.task, Task::Servo(_)) {
-            return (Verdict::NoStream, 0);
+    fn load_path(&mut self, request: &Request, knots: &[u8]) -> Option<Task> {
+        let (curve, limiter) = (&mut self.follower.curve, self.limiter.as_ref()?);
+        load(curve, knots, self.model.joints.len(), 0)?;
+        let first = curve.at(0.0).q;
+        let tip_m = |q: &Joints| self.model.chain().position(q);
+        let parks = request.kind != RequestKind::Park
+            || (tip_m(&self.model.park) - tip_m(&curve.at(1.0).q)).norm() < 0.002;
+        let paced =
+            request.progress_limits.iter().all(|limit| *limit > 0.0 && *limit <= MAX_MAGNITUDE);
+        (paced && parks).then_some(())?;
+        self.follower.start(request.progress_limits);
+        let gap = (first - limiter.rest()).amax();
+        let blends =
+            request.flags & Request::BLEND != 0 && gap <= 0.1 * self.model.max_setpoint_jump;
+        Some(if blends || gap < 1e-9 && limiter.is_at_rest() {
+            Task::Path
+        } else {
+            Task::AwaitPath { asked: false }
+        })
+    }
+
+    fn load_chunk(&mut self, request: &Request, knots: &[u8]) -> Option<Task> {
+        let (chunk, joints) = (&mut self.player.next, self.model.joints.len());
+        let grips = usize::from(request.flags & Request::GRIPPER != 0);
+        load(&mut chunk.curve, knots, joints, grips)?;
+        chunk.grips.clear();
+        let values =
+            knots.as_chunks().0.iter().skip(joints).step_by(joints + 1).take(grips * MAX_KNOTS);
+        chunk.grips.extend(values.map(|bytes| f64::from_le_bytes(*bytes).clamp(0.0, 1.0)));
+        (chunk.start_ns, chunk.duration_ns) = (request.start_ns, request.duration_ns.max(1));
+        chunk.blends = request.flags & Request::BLEND != 0;
+        self.player.accept_next(matches!(self.task, Task::Chunk));
+        Some(Task::Chunk)
+    }
+
+    /// The opening that the arm's setpoint or chunk has just given its gripper.
+    pub fn take_grip(&mut self) -> Option<f64> {
+        self.grip.take()
+    }
+
+    /// Has a gripper go to the opening that its arm's action asks for. An action of its own comes first.
+    pub fn follow_grip(&mut self, opening: f64) {
+        if let (Task::Rest | Task::Grip(..), Some(jaw), Some(limiter)) =
+            (&self.task, self.model.jaw, &self.limiter)
+            && self.check_may_move(false).is_ok()
+            && self.monitor.is_some()
+        {
+            let target = crate::joints(&[jaw.position(opening)]);
+            let target =
+                self.model.within_range(&limiter.command().q, &target, 2.0 * steer::JOINT_STANDOFF);
+            self.task = Task::Grip(target, Stall::default());
         }
-        self.tally_verdict();
-        let outcome = self.take_setpoint(now_ns, bytes, channel_id);
-        let tally = &mut self.state.stream;
-        self.unsettled_verdict = true;
-        let basis_cycle;
-        (tally.verdict, basis_cycle) = outcome.unwrap_or_else(|(verdict, finding)| {
-            (tally.last_refusal, tally.refusal_finding) = (verdict, finding);
-            (verdict, 0)
-        });
-        (tally.verdict, basis_cycle)
     }
 
-    fn take_setpoint(
-        &mut self,
-        now_ns: u64,
-        bytes: &[u8],
-        channel_id: Option<u16>,
-    ) -> Result<(Verdict, u64), Refusal> {
-        let refusal = |verdict| (verdict, Finding::default());
-        let (Task::Servo(stream), Some(limiter)) = (&mut self.task, &self.limiter) else {
-            return Err(refusal(Verdict::NoStream));
-        };
-        let (header, payload) = frame::decode(bytes)
-            .ok()
-            .filter(|(header, _)| channel_id.is_none_or(|id| id == header.channel_id))
-            .ok_or(refusal(Verdict::Malformed))?;
-        self.state.stream.judged_seq = header.seq;
-        let last_seq =
-            self.last_setpoint.filter(|(id, _)| *id == header.channel_id).map(|(_, seq)| seq);
-        let session_now_ns = now_ns.saturating_sub(stream.clock_origin_ns);
-        check_freshness(&header, last_seq, session_now_ns, self.watchdogs.stream_ns)?;
-        let setpoint = Setpoint::decode(payload, self.model.joints.len())?;
-        let (goal, clamped) = judge(&self.model, limiter, &setpoint)?;
-        stream.take(&self.model, now_ns, header.ts_mono_ns, goal);
-        self.last_setpoint = Some((header.channel_id, header.seq));
-        Ok((if clamped { Verdict::Limited } else { Verdict::Applied }, setpoint.basis_cycle))
-    }
-
-    /// Counts the last setpoint's verdict, once the step can no longer change it.
-    pub(super) fn tally_verdict(&mut self) {
-        if std::mem::take(&mut self.unsettled_verdict) {
-            let tally = &mut self.state.stream;
-            tally.applied += u64::from(tally.verdict == Verdict::Applied);
-            tally.clamped += u64::from(tally.verdict.is_envelope());
-            tally.refused += u64::from(tally.verdict.is_refusal());
-            if !tally.verdict.is_refusal() {
-                tally.applied_seq = tally.judged_seq;
-            }
+    /// The gripper's arm has been stopped, so what it asked of the gripper ends too.
+    pub fn drop_grip(&mut self) {
+        if matches!(self.task, Task::Grip(..)) {
+            self.task = Task::Rest;
         }
     }
 }
 
-fn knot(values: &[[u8; 8]]) -> Joints {
-    let mut knot = [0.0; MAX_JOINTS];
-    knot.iter_mut().zip(values).for_each(|(q, bytes)| *q = f64::from_le_bytes(*bytes));
-    joints(&knot)
+/// Fits `curve` to knots of `joints` values and `extra` others each, if all are sane.
+fn load(curve: &mut Curve, bytes: &[u8], joints: usize, extra: usize) -> Option<()> {
+    let ((values, rest), width) = (bytes.as_chunks::<8>(), (joints + extra).max(1));
+    let sane = values.iter().all(|bytes| f64::from_le_bytes(*bytes).abs() <= MAX_MAGNITUDE);
+    let knot = |row: &[[u8; 8]]| {
+        Joints::from_fn(|index, _| {
+            row[..joints].get(index).map_or(0.0, |bytes| f64::from_le_bytes(*bytes))
+        })
+    };
+    (sane
+        && rest.is_empty()
+        && values.len() % width == 0
+        && curve.fit(values.chunks_exact(width).map(knot)))
+    .then_some(())
 }

@@ -1,13 +1,12 @@
 //! The cycle's first stage: take the driver's reading and check it.
 
 use super::{Cycle, Reading};
-use crate::chain::Tip;
+use crate::chain::{Tip, quaternion};
 use crate::limiter::Limiter;
 use crate::monitor::{Monitor, Sample};
 use crate::{Joints, NS_PER_MS};
 use awpd_proto::packed::MAX_MAGNITUDE;
 use awpd_shm_layout::records::{Finding, StopCause};
-use nalgebra::UnitQuaternion;
 
 impl Cycle {
     pub fn sense(&mut self, now_ns: u64, reading: &Reading) {
@@ -26,6 +25,7 @@ impl Cycle {
         match reading {
             Reading::Sample(sample) => self.take_sample(now_ns, sample),
             Reading::Fault(code) => {
+                self.state.fault = u64::from(*code) + 1;
                 self.go_offline(
                     now_ns,
                     StopCause::DriverFault,
@@ -50,15 +50,19 @@ impl Cycle {
                 Finding::new(index, 0.0, 0.0),
             );
         }
+        if sample.force_n.is_some_and(|force_n| !force_n.is_finite()) {
+            return self.brake_then_go_offline(now_ns, StopCause::BadSample, Finding::default());
+        }
         self.settling.blind = false;
-        let (pose, jacobian) = self.model.chain.pose_and_jacobian(&sample.q);
+        let (pose, jacobian) = self.model.chain().pose_and_jacobian(&sample.q);
         let tip =
             Tip { p_m: pose.translation.vector, v_mps: jacobian.fixed_rows::<3>(0) * sample.dq };
         let state = &mut self.state;
         (state.sampled_ns, state.q, state.dq) =
             (sample.taken_ns, sample.q.into(), sample.dq.into());
         (state.tip_p_m, state.tip_v_mps) = (tip.p_m.into(), tip.v_mps.into());
-        state.tip_q_xyzw = UnitQuaternion::from_rotation_matrix(&pose.rotation).coords.into();
+        state.tip_q_xyzw = quaternion(&pose);
+        (state.force_n, state.fault) = (sample.force_n.unwrap_or(f64::NAN), 0);
 
         if self.limiter.is_none() {
             self.hold_where_measured();
@@ -76,6 +80,7 @@ impl Cycle {
     /// Starts commanding from the measured position, so that taking hold moves nothing.
     pub(super) fn hold_where_measured(&mut self) {
         self.limiter = Some(Limiter::at_rest(&self.model, Joints::from(self.state.q)));
+        self.compliance = None;
         self.monitor = Some(Monitor::new());
         self.settling.assume_settled();
         self.state.commanded_q = self.state.q;
@@ -93,7 +98,8 @@ impl Cycle {
     fn brake_then_go_offline(&mut self, now_ns: u64, cause: StopCause, finding: Finding) {
         let Some(limiter) = &self.limiter else { return };
         if !self.settling.blind {
-            self.settling.blind = true;
+            // A torque from a stale state would be a guess, so the stop is commanded in position.
+            (self.settling.blind, self.compliance) = (true, None);
             self.stop(now_ns, cause, finding);
         } else if limiter.is_at_rest() {
             self.limiter = None;

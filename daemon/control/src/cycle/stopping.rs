@@ -2,7 +2,7 @@
 
 use super::{Cycle, Signals, Task};
 use crate::monitor::Monitor;
-use crate::{NS_PER_MS, Vector3};
+use crate::{Joints, NS_PER_MS, Vector3};
 use awpd_shm_layout::records::{FactKind, Finding, StopCause, StopReport};
 
 /// The robot has settled once it has measured still for this long under a command at rest,
@@ -106,7 +106,16 @@ impl Cycle {
             };
             self.settling.reported_from_m = Some(self.state.tip_p_m.into());
         }
-        self.task = Task::Rest;
+        if let (Some(compliance), Some(limits), Some(limiter)) =
+            (&mut self.compliance, &self.model.torque_limits, &self.limiter)
+        {
+            compliance.hold(
+                limits,
+                Joints::from(self.state.q) - limiter.command().q,
+                &self.state.dq.into(),
+            );
+        }
+        (self.task, self.grip) = (Task::Rest, None);
         self.epoch += 1;
         (self.settling.stopping, self.settling.arriving) = (true, false);
         self.report(FactKind::Stopping, cause, finding);
@@ -117,6 +126,12 @@ impl Cycle {
         let held = self.limiter.as_ref().is_none_or(|limiter| limiter.is_at_rest());
         let still = held
             && self.state.dq.iter().all(|dq| dq.abs() <= STILL_SPEED + self.sensing.speed_step());
+        // A compliant arm can move under a command at rest, so its wait begins with its stop.
+        let (held, still) = if self.compliance.is_some() && self.is_active() {
+            (false, false)
+        } else {
+            (held, still)
+        };
         let count = |cycles: u32, holds: bool| if holds { cycles.saturating_add(1) } else { 0 };
         let settling = &mut self.settling;
         settling.held_cycles = count(settling.held_cycles, held);
@@ -139,6 +154,9 @@ impl Cycle {
             self.note(FactKind::Arrived);
         }
         if std::mem::take(&mut self.settling.stopping) {
+            if self.compliance.is_some() && !self.is_active() && self.limiter.is_some() {
+                self.hold_where_measured();
+            }
             self.note(FactKind::Rested);
         }
         if self.monitor.is_none() {

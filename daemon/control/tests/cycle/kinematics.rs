@@ -5,7 +5,7 @@ use proptest::prelude::*;
 #[test]
 fn the_home_pose_is_the_middle_of_the_box() {
     let arm = builtin::arm();
-    let (pose, _) = arm.chain.pose_and_jacobian(&arm.home);
+    let (pose, _) = arm.chain().pose_and_jacobian(&arm.home);
     assert!((pose.translation.vector - Vector3::new(0.0, 0.0, 0.4)).norm() < 1e-12);
     assert!((pose.rotation.matrix().trace() - 3.0).abs() < 1e-12);
 }
@@ -14,12 +14,17 @@ fn the_home_pose_is_the_middle_of_the_box() {
 fn a_planar_arm_matches_its_trigonometry() {
     let (a, b) = (0.7_f64, -1.2_f64);
     let expected = Vector3::new(a.cos() + (a + b).cos(), a.sin() + (a + b).sin(), 2.0) * 0.1;
-    assert!((two_joints().chain.position(&joints(&[a, b])) - expected).norm() < 1e-15);
+    assert!((two_joints().chain().position(&joints(&[a, b])) - expected).norm() < 1e-15);
 }
 
 #[test]
 fn a_missing_tip_lists_the_links() {
-    let error = urdf::read(builtin::ARM_URDF, Some("hand"), None).err().unwrap().to_string();
+    let error = urdf::Urdf::parse(builtin::ARM_URDF)
+        .unwrap()
+        .arm(Some("hand"), None, &[])
+        .err()
+        .unwrap()
+        .to_string();
     assert!(error.contains("\"hand\"") && error.contains("\"tool0\""), "{error}");
 }
 
@@ -28,7 +33,7 @@ proptest! {
 
     #[test]
     fn velocities_are_the_derivatives_of_poses(q in proptest::array::uniform7(-3.0..3.0), dq in proptest::array::uniform7(-1.0..1.0)) {
-        let (chain, q, dq): (_, Joints, Joints) = (builtin::arm().chain, joints(&q), joints(&dq));
+        let (chain, q, dq): (_, Joints, Joints) = (builtin::arm().chain().clone(), joints(&q), joints(&dq));
         let (pose, jacobian) = chain.pose_and_jacobian(&q);
         let (later, _) = chain.pose_and_jacobian(&(q + dq * 1e-7));
         let (tip, twist) = (chain.tip(&q, &dq), jacobian * dq);

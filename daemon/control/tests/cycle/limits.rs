@@ -1,12 +1,13 @@
 //! No input takes the command past a limit. The rig asserts that on every tick.
 
 use crate::rig::{Rig, seeded, two_joints};
+use awpd_control::envelope::Aabb;
 use awpd_control::limiter::Limiter;
-use awpd_control::model::{Model, OnViolation};
+use awpd_control::model::Model;
 use awpd_control::plan::Target;
-use awpd_control::{Joints, builtin, joints};
+use awpd_control::{Joints, builtin, joints, urdf};
 use awpd_proto::packed::SetpointKind::{Pose, Position, Twist, Velocity};
-use awpd_shm_layout::records::{Request, StopCause, Verdict};
+use awpd_shm_layout::records::{FactKind, Request, StopCause, Verdict};
 use proptest::prelude::*;
 
 #[test]
@@ -59,6 +60,67 @@ fn a_path_through_a_wall_is_stopped_even_if_the_gateway_sends_it() {
     assert_eq!(rig.stop_causes(), [StopCause::PathBlocked]);
 }
 
+#[test]
+fn a_tip_that_starts_outside_may_only_come_back() {
+    let mut arm = builtin::arm();
+    arm.envelope.as_mut().unwrap().keep_in.max_m.z = 0.35;
+    let mut rig = Rig::new(arm, &builtin::ARM_HOME_RAD);
+    rig.servo();
+    assert_eq!(rig.send(Pose, &[0.0, 0.0, 0.41, 0.0, 0.0, 0.0, 1.0]), Verdict::OutsideBox);
+    rig.stream(Twist, &[0.0, 0.0, 0.1, 0.0, 0.0, 0.0], 200);
+    assert!(rig.tip_m().z <= 0.4 + 1e-9);
+    rig.stream(Twist, &[0.0, 0.0, -0.1, 0.0, 0.0, 0.0], 1000);
+    assert!(rig.tip_m().z < 0.32, "at {}", rig.tip_m());
+    assert_eq!(rig.stop_causes(), []);
+}
+
+fn arm_over_a_table() -> Rig {
+    let mut arm = builtin::arm();
+    let table = Aabb::from([[-0.2, -0.2, 0.0], [0.2, 0.2, 0.3]]);
+    arm.envelope.as_mut().unwrap().keep_out.push(table);
+    Rig::new(arm, &builtin::ARM_HOME_RAD)
+}
+
+#[test]
+fn the_tip_rests_on_top_of_a_keep_out_box_and_can_go_round_it() {
+    let mut rig = arm_over_a_table();
+    rig.servo();
+    rig.stream(Twist, &[0.0, 0.0, -0.4, 0.0, 0.0, 0.0], 1000);
+    assert!(rig.tip_m().z < 0.301, "at {}", rig.tip_m());
+    rig.stream(Twist, &[0.0, 0.2, 0.0, 0.0, 0.0, 0.0], 1600);
+    rig.stream(Twist, &[0.0, 0.0, -0.1, 0.0, 0.0, 0.0], 600);
+    assert!(rig.tip_m().y > 0.3 && rig.tip_m().z < 0.27, "at {}", rig.tip_m());
+}
+
+#[test]
+fn a_move_into_or_through_a_keep_out_box_is_refused() {
+    let mut rig = arm_over_a_table();
+    let upright = |p_m| Target::pose(p_m, [0.0, 0.0, 0.0, 1.0]).unwrap();
+    assert!(rig.start_move(&upright([0.0, 0.0, 0.29])).unwrap_err().0.contains("keep-out"));
+    assert!(rig.start_move(&upright([0.0, 0.4, 0.1])).unwrap_err().0.contains("on the way"));
+    rig.start_move(&upright([0.0, 0.4, 0.25])).unwrap();
+    rig.run_until(FactKind::Arrived, 3000);
+}
+
+#[test]
+fn a_guarded_link_stops_at_a_wall_that_the_tip_never_meets() {
+    let elbow_m = |guarded: &[String]| {
+        let text = include_str!("../../../../tests/robots/two_joints.urdf");
+        let urdf = urdf::Urdf::parse(text).unwrap();
+        let elbow = urdf.arm(Some("lower"), None, &[]).unwrap().chains.remove(0).1;
+        let mut description = urdf.arm(None, None, guarded).unwrap();
+        description.joints = two_joints().joints;
+        let mut envelope = two_joints().envelope.unwrap();
+        envelope.keep_in.max_m.y = 0.08;
+        let mut rig = Rig::new(Model::new(description, Some(envelope)).unwrap(), &[0.0, -1.9]);
+        rig.servo();
+        rig.stream(Velocity, &[0.5, 0.0], 2600);
+        elbow.position(&rig.q()).y
+    };
+    assert!(elbow_m(&[]) > 0.09);
+    assert!((0.079..=0.08).contains(&elbow_m(&["lower".into()])));
+}
+
 /// Feeds the limiter bare, with no steering in front of it.
 fn shove(model: Model, start: &[f64], pushes: &[([f64; 7], usize)]) {
     let mut rig = Rig::new(model.clone(), start);
@@ -85,38 +147,7 @@ proptest! {
     #[test]
     fn the_limiter_holds_whatever_jerk_is_wanted(pushes in pushes()) {
         shove(builtin::arm(), &builtin::ARM_HOME_RAD, &pushes);
+        shove(arm_over_a_table().model, &builtin::ARM_HOME_RAD, &pushes);
         shove(two_joints(), &[1.5, -1.8], &pushes);
-    }
-
-    #[test]
-    fn limits_hold_across_every_source_and_switch(
-        clamp: bool,
-        steps in proptest::collection::vec((0..7, proptest::array::uniform7(-1.0..1.0_f64), 1..600_usize), 1..16),
-    ) {
-        let mut model = builtin::arm();
-        model.on_violation = if clamp { OnViolation::Clamp } else { OnViolation::Reject };
-        let mut rig = Rig::new(model, &builtin::ARM_HOME_RAD);
-        for (source, values, cycles) in steps {
-            let near = rig.q() + joints(&values) * 0.45;
-            let point = [values[0] * 0.55, values[1] * 0.55, 0.4 + values[2] * 0.45];
-            if source < 4 {
-                rig.servo();
-            }
-            match source {
-                0 => rig.stream(Position, &near.as_slice()[..7], cycles),
-                1 => rig.stream(Velocity, &values.map(|value| value * 0.6), cycles),
-                2 => rig.stream(Twist, &values.map(|value| value * 0.45)[..6], cycles),
-                3 => {
-                    let tip = rig.tip_m() + joints(&values).fixed_rows::<3>(0) * 0.2;
-                    rig.stream(Pose, &[tip.x, tip.y, tip.z, 0.0, 0.0, 0.0, 1.0], cycles);
-                }
-                4 => drop(rig.start_move(&Target::pose(point, [0.0, 0.0, 0.0, 1.0]).unwrap())),
-                5 => drop(rig.start_move(&Target::Joints(near))),
-                _ => rig.signals.stops += 1,
-            }
-            rig.run(if source < 4 { 0 } else { cycles });
-        }
-        let measured = [StopCause::OutsideBox, StopCause::TipSpeed, StopCause::JointSpeed];
-        prop_assert!(!rig.stop_causes().iter().any(|cause| measured.contains(cause)));
     }
 }

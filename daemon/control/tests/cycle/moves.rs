@@ -2,7 +2,7 @@ use crate::rig::{Rig, seeded, two_joints};
 use awpd_control::model::OnViolation;
 use awpd_control::plan::{Target, plan};
 use awpd_control::{PERIOD_S, Vector3, builtin, joints};
-use awpd_shm_layout::records::FactKind;
+use awpd_shm_layout::records::{FactKind, Request};
 use proptest::prelude::*;
 
 fn upright(p_m: [f64; 3]) -> Target {
@@ -17,7 +17,7 @@ fn travel(rig: &mut Rig, p_m: [f64; 3]) -> f64 {
     assert!((rig.tip_m() - to).amax() < 1.1e-4, "ended at {}", rig.tip_m());
     let direction = (to - from).normalize();
     for q in &rig.commands[first..] {
-        let off_line_m = (rig.model.chain.position(q) - from).cross(&direction).norm();
+        let off_line_m = (rig.model.chain().position(q) - from).cross(&direction).norm();
         assert!(off_line_m < 5e-4, "{off_line_m} m off the line to {to}");
     }
     cycles as f64 * PERIOD_S - (to - from).norm() / 0.5
@@ -81,7 +81,32 @@ fn clamp_brings_a_target_to_the_wall() {
     arm.on_violation = OnViolation::Clamp;
     let plan = plan(&arm, &arm.home, &upright([0.9, 0.0, 0.4]), None).unwrap();
     assert!(plan.clamped);
-    assert!((arm.chain.position(plan.end()).x - 0.4999).abs() < 1e-6);
+    assert!((arm.chain().position(plan.end()).x - 0.4999).abs() < 1e-6);
+}
+
+#[test]
+fn a_blended_move_turns_the_corner_without_stopping() {
+    let mut rig = Rig::arm();
+    rig.start_move(&upright([0.0, 0.4, 0.4])).unwrap();
+    rig.run(500);
+    rig.start_path(&upright([0.2, 0.4, 0.5]), Request::BLEND).unwrap();
+    for _ in 0..400 {
+        rig.tick();
+        assert!(Vector3::from(rig.cycle.state().tip_v_mps).norm() > 0.05);
+    }
+    rig.run_until(FactKind::Arrived, 3000);
+    assert!((rig.tip_m() - Vector3::new(0.2, 0.4, 0.5)).norm() < 1e-4);
+}
+
+#[test]
+fn an_arm_of_two_joints_reaches_a_position_and_says_which_orientation_it_can_have() {
+    let mut rig = Rig::new(two_joints(), &[0.5, 1.0]);
+    let refusal = rig.start_move(&upright([0.1, 0.1, 0.2])).unwrap_err().0;
+    assert!(refusal.contains("with 2 joints the nearest orientation"), "{refusal}");
+    let pose = awpd_control::pose([0.1, 0.1, 0.2], [0.0, 0.0, 0.0, 1.0]).unwrap();
+    rig.start_move(&Target::Pose { pose, max_turn_error_rad: 3.2 }).unwrap();
+    rig.run_until(FactKind::Arrived, 3000);
+    assert!((rig.tip_m() - Vector3::new(0.1, 0.1, 0.2)).norm() < 1e-5);
 }
 
 proptest! {

@@ -1,9 +1,11 @@
 //! A cycle joined to a robot that lags its commands. Every tick checks every limit.
 
+use awpd_control::chunk::{self, Points};
 use awpd_control::cycle::{Cycle, Reading, Signals, Watchdogs};
-use awpd_control::model::{Envelope, Model};
+use awpd_control::envelope::Envelope;
+use awpd_control::model::Model;
 use awpd_control::monitor::{Sample, Sensing};
-use awpd_control::plan::{Target, Unfollowable, plan};
+use awpd_control::plan::{Target, Unfollowable, knot_bytes, plan};
 use awpd_control::{Joints, PERIOD_NS, PERIOD_S, Vector3, builtin, joints, urdf};
 use awpd_proto::frame::Header;
 use awpd_proto::packed::SetpointKind;
@@ -24,15 +26,21 @@ pub fn seeded(cases: u32) -> Config {
 
 /// Two joints of ±2 rad, 1 rad/s, 5 rad/s² and 50 rad/s³.
 pub fn two_joints() -> Model {
-    let text = include_str!("../../../../tests/robots/two_joints.urdf");
-    let mut description = urdf::read(text, None, None).unwrap();
+    model_of(include_str!("../../../../tests/robots/two_joints.urdf"))
+}
+
+/// With 5 rad/s², 50 rad/s³ and the built-in arm's box.
+pub fn model_of(text: &str) -> Model {
+    let mut description = urdf::Urdf::parse(text).unwrap().arm(None, None, &[]).unwrap();
     for joint in &mut description.joints {
         (joint.max_acceleration, joint.max_jerk) = (5.0, 50.0);
     }
-    Model::new(description, Some(Envelope::new(builtin::ARM_BOX_M, 0.5)), None).unwrap()
+    Model::new(description, Some(Envelope::new(builtin::ARM_BOX_M, 0.5))).unwrap()
 }
 
 pub struct Rig {
+    /// Says in a failure which of many runs it was.
+    pub name: String,
     pub cycle: Cycle,
     pub model: Model,
     pub signals: Signals,
@@ -42,6 +50,7 @@ pub struct Rig {
     pub lag_cycles: usize,
     /// Added to the measured position, as a push would.
     pub push: Joints,
+    pub force_n: Option<f64>,
     /// Replaces what the robot would report.
     pub reading: Option<Reading>,
     pub agent_is_talking: bool,
@@ -53,13 +62,18 @@ pub struct Rig {
 
 impl Rig {
     pub fn unstarted(model: Model, start: Joints) -> Self {
+        Self::with_watchdog(model, start, STREAM_WATCHDOG_CYCLES)
+    }
+
+    pub fn with_watchdog(model: Model, start: Joints, stream_cycles: usize) -> Self {
         let sensing =
             Sensing { period_ns: PERIOD_NS, resolution: 0.0, stall_tolerance_ns: 20 * PERIOD_NS };
         let watchdogs = Watchdogs {
             session_ns: SESSION_WATCHDOG_CYCLES as u64 * PERIOD_NS,
-            stream_ns: STREAM_WATCHDOG_CYCLES as u64 * PERIOD_NS,
+            stream_ns: stream_cycles as u64 * PERIOD_NS,
         };
         Self {
+            name: String::new(),
             cycle: Cycle::new(0, model.clone(), sensing, watchdogs, Signals::default()),
             model,
             signals: Signals { holder: 1, ..Signals::default() },
@@ -68,6 +82,7 @@ impl Rig {
             facts: Vec::new(),
             lag_cycles: 0,
             push: Joints::zeros(),
+            force_n: None,
             reading: None,
             agent_is_talking: true,
             seq: 0,
@@ -100,14 +115,18 @@ impl Rig {
     }
 
     pub fn tip_m(&self) -> Vector3 {
-        self.model.chain.position(&self.q())
+        self.model.chain().position(&self.q())
     }
 
     pub fn tick(&mut self) {
         self.now_ns += PERIOD_NS;
         let (q, before) = (self.past(self.lag_cycles), self.past(self.lag_cycles + 1));
-        let sample =
-            Sample { taken_ns: self.now_ns, q: q + self.push, dq: (q - before) / PERIOD_S };
+        let sample = Sample {
+            taken_ns: self.now_ns,
+            q: q + self.push,
+            dq: (q - before) / PERIOD_S,
+            force_n: self.force_n,
+        };
         self.cycle.sense(self.now_ns, &self.reading.unwrap_or(Reading::Sample(sample)));
         if self.agent_is_talking {
             self.signals.holder_heard_ns = self.now_ns;
@@ -130,7 +149,7 @@ impl Rig {
     /// Judges the commands by their differences alone, as the robot would.
     pub fn record(&mut self, command: Joints) {
         self.commands.push(command);
-        let cycle = self.commands.len();
+        let (name, cycle) = (&self.name, self.commands.len());
         if cycle < self.smooth_from + 4 {
             return;
         }
@@ -143,7 +162,7 @@ impl Rig {
             let (min, max) = joint.range_from(first[index]);
             assert!(
                 (min..=max).contains(&q0[index]),
-                "cycle {cycle}: {} at {}",
+                "{name} cycle {cycle}: {} at {}",
                 joint.name,
                 q0[index]
             );
@@ -152,25 +171,32 @@ impl Rig {
                 let value = values[index];
                 assert!(
                     value.abs() <= limit,
-                    "cycle {cycle}: derivative {} of {} is {value}",
+                    "{name} cycle {cycle}: derivative {} of {} is {value}",
                     order + 1,
                     joint.name
                 );
             }
         }
-        if let Some(envelope) = &self.model.envelope {
-            let position = |q| self.model.chain.position(&q);
-            let clearance_m =
-                envelope.keep_in.including(&position(first)).clearance_m(&position(q0)).min();
-            assert!(
-                clearance_m >= -1e-12,
-                "cycle {cycle}: the tip is {clearance_m} m inside the box"
-            );
-            let speed_mps = (position(q0) - position(q1)).norm() / PERIOD_S;
+        let Some(envelope) = &self.model.envelope else { return };
+        for guard in &self.model.guards {
+            let (link, [point_m, before_m]) =
+                (&guard.link, [q0, q1].map(|q| guard.chain.position(&q)));
+            let speed_mps = (point_m - before_m).norm() / PERIOD_S;
             assert!(
                 speed_mps <= envelope.max_velocity_mps,
-                "cycle {cycle}: the tip moves at {speed_mps}"
+                "{name} cycle {cycle}: {link} moves at {speed_mps}"
             );
+            let inside = std::iter::once((&envelope.keep_in, -1.0));
+            for (walls, sign) in inside.chain(envelope.keep_out.iter().map(|walls| (walls, 1.0))) {
+                let past_m =
+                    |point: Vector3| sign * (point - walls.min_m).inf(&(walls.max_m - point)).min();
+                assert!(
+                    past_m(point_m) <= past_m(before_m).max(0.0) + 1e-12
+                        && (past_m(point_m) <= 1e-12 || past_m(guard.chain.position(&first)) > 0.0),
+                    "{name} cycle {cycle}: {link} is {} m past a wall",
+                    past_m(point_m)
+                );
+            }
         }
     }
 
@@ -209,13 +235,56 @@ impl Rig {
     }
 
     pub fn start_move(&mut self, target: &Target) -> Result<(), Unfollowable> {
+        self.start_path(target, 0)
+    }
+
+    pub fn start_path(&mut self, target: &Target, flags: u64) -> Result<(), Unfollowable> {
         let plan = plan(&self.model, &self.cycle.state().rest_q.into(), target, None)?;
         let (epoch, progress_limits) = (self.cycle.epoch(), plan.progress_limits);
         self.request(
-            Request { epoch, progress_limits, ..Request::default() },
-            &plan.knot_bytes(&self.model),
+            Request { epoch, progress_limits, flags, ..Request::default() },
+            &knot_bytes(&self.model, &plan.knots, &[]),
         );
         Ok(())
+    }
+
+    /// A chunk whose first point was due at `start_ns`, admitted as the gateway admits it.
+    pub fn start_chunk(
+        &mut self,
+        q: Vec<Joints>,
+        dt_s: f64,
+        start_ns: u64,
+        flags: u64,
+    ) -> Result<(), Unfollowable> {
+        let past_s = self.now_ns.saturating_sub(start_ns) as f64 * 1e-9;
+        let prepared =
+            chunk::prepare(&self.model, &self.q(), &Points { q, grips: Vec::new(), dt_s }, past_s)?;
+        self.play(&prepared.knots, start_ns, prepared.duration_s, flags);
+        Ok(())
+    }
+
+    /// Hands the cycle a chunk that nothing has checked.
+    pub fn play(&mut self, knots: &[Joints], start_ns: u64, duration_s: f64, flags: u64) {
+        let (epoch, duration_ns) = (self.cycle.epoch(), (duration_s * 1e9) as u64);
+        self.request(
+            Request {
+                kind: RequestKind::Chunk,
+                epoch,
+                start_ns,
+                duration_ns,
+                flags,
+                ..Request::default()
+            },
+            &knot_bytes(&self.model, knots, &[]),
+        );
+    }
+
+    /// The first joint's speed in each cycle from `first` on.
+    pub fn speeds(&self, first: usize) -> Vec<f64> {
+        self.commands[first - 1..]
+            .windows(2)
+            .map(|pair| (pair[1][0] - pair[0][0]) / PERIOD_S)
+            .collect()
     }
 
     /// Runs until a fact of `kind`, and returns how many cycles that took.

@@ -1,6 +1,6 @@
-use crate::rig::{Rig, STREAM_WATCHDOG_CYCLES, two_joints};
+use crate::rig::{Rig, STREAM_WATCHDOG_CYCLES, model_of, two_joints};
 use awpd_control::model::OnViolation;
-use awpd_control::{PERIOD_NS, PERIOD_S, Vector3};
+use awpd_control::{PERIOD_NS, PERIOD_S, Vector3, builtin, joints};
 use awpd_proto::packed::SetpointKind::{Pose, Position, Twist, Velocity};
 use awpd_shm_layout::records::{StopCause, Verdict};
 use std::f64::consts::PI;
@@ -123,4 +123,76 @@ fn the_tip_follows_a_twist() {
     assert!((velocity - Vector3::new(0.1, -0.2, 0.05)).norm() < 1e-3, "{velocity}");
     let [x, y, z, _] = rig.cycle.state().tip_q_xyzw;
     assert!(x.abs() < 1e-3 && y.abs() < 1e-3 && (z - 0.138).abs() < 0.005, "{x} {y} {z}");
+}
+
+#[test]
+fn slow_jittery_positions_are_followed_smoothly_with_little_lag() {
+    let wanted = |time_s: f64| 0.2 * (1.0 - (PI * time_s.max(0.0)).cos());
+    for seed in 0..30 {
+        let (mut rig, mut random) =
+            (streaming(OnViolation::Reject), fastrand::Rng::with_seed(seed));
+        let first = rig.commands.len();
+        for index in 0..180 {
+            let taken = index * 100 / 3;
+            let arrives = (taken + random.usize(0..=10)).saturating_sub(5);
+            rig.run(arrives - (rig.commands.len() - first));
+            rig.send(Position, &[wanted(taken as f64 * PERIOD_S), 0.0]);
+        }
+        let rms_rad = |lag_cycles: usize| {
+            let errors = rig.commands[first..].iter().enumerate().map(|(cycle, q)| {
+                (q[0] - wanted((cycle as f64 - lag_cycles as f64) * PERIOD_S)).powi(2)
+            });
+            (errors.sum::<f64>() / (rig.commands.len() - first) as f64).sqrt()
+        };
+        let lag_cycles = (0..200).min_by(|a, b| rms_rad(*a).total_cmp(&rms_rad(*b))).unwrap();
+        println!("lag {lag_cycles} ms, RMS {:.2} mrad", rms_rad(lag_cycles) * 1e3);
+        assert!(lag_cycles <= 70 && rms_rad(lag_cycles) <= 0.003);
+        assert_eq!(rig.stop_causes(), []);
+    }
+}
+
+#[test]
+fn a_ramp_runs_at_its_own_speed_at_any_setpoint_rate() {
+    for period_cycles in [2, 10, 33, 100] {
+        let mut rig = Rig::with_watchdog(two_joints(), joints(&[0.0, 0.0]), 300);
+        rig.run(50);
+        rig.servo();
+        for cycle in (0..4000).step_by(period_cycles) {
+            rig.send(Position, &[0.3 * f64::from(cycle) * PERIOD_S, 0.0]);
+            rig.run(period_cycles);
+        }
+        for speed in rig.speeds(1000) {
+            assert!((speed - 0.3).abs() < 0.03, "{speed} rad/s, every {period_cycles} ms");
+        }
+    }
+}
+
+#[test]
+fn a_continuous_joint_carries_on_the_short_way_when_setpoints_wrap() {
+    let text = include_str!("../../../../tests/robots/two_joints.urdf");
+    let mut rig = Rig::new(model_of(&text.replacen("revolute", "continuous", 1)), &[3.0, 0.0]);
+    rig.servo();
+    for cycle in 0..12_000 {
+        let angle = 3.0 + 0.8 * f64::from(cycle) * PERIOD_S;
+        rig.stream(Position, &[angle.sin().atan2(angle.cos()), 0.0], 1);
+    }
+    assert!((rig.q()[0] - 12.6).abs() < 0.01, "at {}", rig.q()[0]);
+    assert!(rig.speeds(50).iter().all(|speed| *speed >= 0.0));
+}
+
+#[test]
+fn a_twist_into_a_singularity_ends_at_rest_and_can_come_back() {
+    let mut arm = builtin::arm();
+    arm.envelope.as_mut().unwrap().keep_in = [[-3.0; 3], [3.0; 3]].into();
+    let mut rig = Rig::new(arm, &builtin::ARM_HOME_RAD);
+    rig.servo();
+    rig.stream(Twist, &[0.3, 0.0, 0.0, 0.0, 0.0, 0.0], 6000);
+    let stretched_m = rig.tip_m();
+    for _ in 0..500 {
+        rig.stream(Twist, &[0.3, 0.0, 0.0, 0.0, 0.0, 0.0], 1);
+        assert!(rig.dq().amax() < 0.05, "it shakes at {}", rig.dq());
+    }
+    rig.stream(Twist, &[-0.2, 0.0, 0.0, 0.0, 0.0, 0.0], 3000);
+    assert!(rig.tip_m().x < stretched_m.x - 0.3, "from {stretched_m} to {}", rig.tip_m());
+    assert_eq!(rig.stop_causes(), []);
 }

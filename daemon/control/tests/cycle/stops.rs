@@ -119,7 +119,12 @@ fn the_estop_refuses_all_motion_and_its_release_starts_none() {
 #[test]
 fn measured_breaches_stop_the_robot() {
     let fast = |rig: &Rig, dq: &[f64]| {
-        Some(Reading::Sample(Sample { taken_ns: rig.now_ns, q: rig.q(), dq: joints(dq) }))
+        Some(Reading::Sample(Sample {
+            taken_ns: rig.now_ns,
+            q: rig.q(),
+            dq: joints(dq),
+            force_n: None,
+        }))
     };
     let first_cause = |mut rig: Rig, disturb: &dyn Fn(&mut Rig)| {
         disturb(&mut rig);
@@ -143,10 +148,47 @@ fn measured_breaches_stop_the_robot() {
 }
 
 #[test]
+fn too_much_force_stops_the_robot_and_it_may_back_off() {
+    let mut model = two_joints();
+    model.envelope.as_mut().unwrap().max_force_n = Some(30.0);
+    let mut rig = Rig::new(model, &[0.0, 0.0]);
+    rig.force_n = Some(29.0);
+    rig.servo();
+    rig.stream(Velocity, &[0.5, 0.0], 300);
+    assert_eq!(rig.stop_causes(), []);
+    rig.force_n = Some(31.0);
+    rig.tick();
+    assert_eq!(rig.stop_causes(), [StopCause::Force]);
+    rig.run_until(FactKind::Rested, 500);
+    rig.servo();
+    rig.stream(Velocity, &[-0.1, 0.0], 100);
+    assert!(rig.dq()[0] < -0.05);
+    rig.force_n = Some(40.0);
+    rig.tick();
+    assert_eq!(rig.stop_causes(), [StopCause::Force; 2]);
+}
+
+#[test]
+fn an_arm_that_is_pushed_under_the_estop_stays_where_it_was_put() {
+    let mut rig = cruising(0.5);
+    rig.signals.estop = true;
+    rig.stream(Velocity, &[0.5, 0.0], 400);
+    let pushed = Sample { q: joints(&[0.1, 0.0]), ..Sample::default() };
+    rig.reading = Some(Reading::Sample(pushed));
+    // Taking hold where the arm is changes the command, but moves nothing.
+    rig.smooth_from = usize::MAX / 2;
+    rig.stream(Velocity, &[0.5, 0.0], 100);
+    rig.signals.estop = false;
+    rig.stream(Velocity, &[0.5, 0.0], 1);
+    assert_eq!(rig.q(), pushed.q);
+    rig.assert_still(300);
+}
+
+#[test]
 fn a_measured_nan_is_a_fault_and_reaches_no_command() {
     let mut rig = cruising(0.5);
     let q = Joints::from_fn(|index, _| if index == 1 { f64::NAN } else { 0.0 });
-    rig.reading = Some(Reading::Sample(Sample { taken_ns: rig.now_ns, q, dq: Joints::zeros() }));
+    rig.reading = Some(Reading::Sample(Sample { taken_ns: rig.now_ns, q, ..Sample::default() }));
     rig.stream(Velocity, &[0.5, 0.0], 400);
     assert_eq!(rig.stop_causes(), [StopCause::BadSample]);
     assert_eq!(rig.cycle.state().phase, Phase::Offline);

@@ -88,14 +88,14 @@ impl Chain {
         self.pending.push('\n');
     }
 
-    pub fn append(&mut self, event: &Event, agent_token: &str) {
+    pub fn append(&mut self, event: &Event, secrets: &[String]) {
         if let Body::Frame { binding: Binding::Shm, header, .. } = &event.body
             && self.known_frames.contains(&(event.ts_mono_ns, header.channel_id.into(), header.seq))
         {
             return;
         }
         let start = self.pending.len();
-        record::push_event(&mut self.pending, event, agent_token);
+        record::push_event(&mut self.pending, event, secrets);
         self.link(start);
         self.last_ts_mono_ns = event.ts_mono_ns;
         self.closed = matches!(event.body, Body::Close(_));
@@ -105,7 +105,7 @@ impl Chain {
         let (session, ts_mono_ns) = (self.session, self.last_ts_mono_ns);
         self.append(
             &Event { session, ts_mono_ns, direction: Direction::World, body: Body::Close(reason) },
-            "",
+            &[],
         );
     }
 

@@ -20,7 +20,11 @@ pub fn sha256(bytes: impl AsRef<[u8]>) -> String {
 
 /// Appends a record's fields up to the value of `body`.
 pub fn push_start(line: &mut String, ts_mono_ns: u64, direction: Direction, kind: &str) {
-    let direction = if direction == Direction::World { "world" } else { "agent" };
+    let direction = match direction {
+        Direction::World => "world",
+        Direction::Agent => "agent",
+        Direction::Approver => "approver",
+    };
     let _ = write!(
         line,
         r#"{{"ts_mono_ns":{ts_mono_ns},"direction":"{direction}","kind":"{kind}","body":"#
@@ -28,7 +32,7 @@ pub fn push_start(line: &mut String, ts_mono_ns: u64, direction: Direction, kind
 }
 
 /// Appends a record of `event`, short of its `prev_hash` and its closing brace.
-pub fn push_event(line: &mut String, event: &Event, agent_token: &str) {
+pub fn push_event(line: &mut String, event: &Event, secrets: &[String]) {
     let start = |line: &mut String, kind| push_start(line, event.ts_mono_ns, event.direction, kind);
     let unreadable = |line: &mut String, binding, bytes: &[u8]| {
         start(line, "unreadable");
@@ -47,7 +51,7 @@ pub fn push_event(line: &mut String, event: &Event, agent_token: &str) {
         Body::Message(text) => match serde_json::from_str(text) {
             Ok(message) => {
                 start(line, "message");
-                line.push_str(&redacted(message, agent_token));
+                line.push_str(&redacted(message, secrets));
             }
             Err(_) => unreadable(line, Binding::Inline, text.as_bytes()),
         },
@@ -80,10 +84,14 @@ fn mask(secret: &str) -> String {
     format!("[redacted:sha256:{}]", &sha256(Value::from(secret).to_string())[..8])
 }
 
-fn redacted(mut message: Value, agent_token: &str) -> String {
+fn redacted(mut message: Value, secrets: &[String]) -> String {
     mask_keys(&mut message);
     // An agent may put a token anywhere, such as in an action's id. In this text it has no escapes.
-    let text = message.to_string().replace(agent_token, &mask(agent_token));
+    let text =
+        secrets.iter().fold(message.to_string(), |text, secret| match text.contains(secret) {
+            true => text.replace(secret, &mask(secret)),
+            false => text,
+        });
     let (mut clean, mut rest) = (String::with_capacity(text.len()), text.as_str());
     while let Some(at) = rest.find(SECRET_PREFIX) {
         // The whole run goes: a prefix just before a token must not shift the mask off its end.
@@ -124,7 +132,7 @@ mod tests {
         let text = format!(
             r#"{{"params":{{"session_token":"hunter2","id":"awpd_{escaped}","{token}":["my-own-bearer", "awpd_arm"]}}}}"#
         );
-        let clean = redacted(serde_json::from_str(&text).unwrap(), "my-own-bearer");
+        let clean = redacted(serde_json::from_str(&text).unwrap(), &["my-own-bearer".into()]);
         assert_eq!(clean.matches("[redacted:sha256:").count(), 4, "{clean}");
         assert!(
             ["hunter2", &token[40..], "my-own-bearer"].iter().all(|secret| !clean.contains(secret)),

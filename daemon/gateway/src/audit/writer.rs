@@ -25,7 +25,7 @@ const RETIRE_FROM_BYTES: u64 = 1 << 20;
 
 pub struct Writer {
     settings: Settings,
-    agent_token: String,
+    secrets: Vec<String>,
     gauges: Arc<Gauges>,
     /// The directory, locked against another gateway.
     dir: File,
@@ -38,13 +38,13 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub fn new(settings: Settings, agent_token: String, gauges: Arc<Gauges>) -> io::Result<Self> {
+    pub fn new(settings: Settings, secrets: Vec<String>, gauges: Arc<Gauges>) -> io::Result<Self> {
         DirBuilder::new().recursive(true).mode(0o700).create(archive::root(&settings.dir))?;
         let writer = Self {
             dir: File::open(&settings.dir)?,
             archiver: archive::start(settings.dir.clone(), gauges.clone())?,
             settings,
-            agent_token,
+            secrets,
             gauges,
             chains: HashMap::new(),
             retiring: VecDeque::new(),
@@ -129,7 +129,7 @@ impl Writer {
                 drop(self.chains.insert(event.session, Chain::start(event.session, clock_anchor)))
             }
             (body, Some(chain)) if !chain.closed => {
-                chain.append(&Event { body, ..event }, &self.agent_token)
+                chain.append(&Event { body, ..event }, &self.secrets)
             }
             _ => self.orphans += 1,
         }

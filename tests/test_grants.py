@@ -27,7 +27,7 @@ def test_a_token_grants_only_its_scope_and_outlives_a_restart(daemon):
         assert error.value.code == 4001
     agent = Agent(daemon, token=token).open(subscribe=["arm_state"])
     assert agent.ready["granted"]["action_types"] == ["move_joints"]
-    assert set(agent.channels) == {"arm_state"} and agent.ready["granted"]["expires_at_ns"] > 0
+    assert set(agent.channels) == {"arm_state"} and agent.ready["granted"]["expires_at"] > 0
     assert agent.refusal("move_to_pose", pose(0.1, 0, 0.4))[0] == 4001
     listed = daemon.command("token", "list").stdout
     assert listed.startswith("narrow: embodiments arm_01; actions move_joints; channels arm_state")

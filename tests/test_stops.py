@@ -134,6 +134,8 @@ def test_a_lost_gateway_stops_the_arm_and_sessions_work_afterwards(new_daemon, s
     daemon = new_daemon(mock_config(FROM_THE_LEFT, PATIENT)).start()
     policy = start_policy(daemon, "stream", "0.5", "0")
     gateway = daemon.status()["gateway_pid"]
+    if fate == "killed":  # Or the policy, which sees its socket close, might stop the arm first.
+        policy.send_signal(signal.SIGSTOP)
     os.kill(gateway, signal.SIGKILL if fate == "killed" else signal.SIGSTOP)
     lost_ns = time.monotonic_ns()
     daemon.wait_for_state("idle")

@@ -1,5 +1,5 @@
-//! The mappings that join one session to the real-time thread, and two more to the gateway. `docs/shm-binding.md` is their
-//! public definition, and the assertions below hold them to it.
+//! The mappings that join one session to the real-time thread, and two more to the gateway.
+//! `docs/shm-binding.md` is their public definition, and the assertions below hold them to it.
 
 use crate::slot::Slot;
 use crate::{Line, MAX_ROBOTS, region};

@@ -235,7 +235,7 @@ fn a_policy_keeps_its_own_order_of_joints() {
     let connect =
         |names: &[String]| Options { joints: Some(names.to_vec()), ..daemon.options() }.connect();
     let wrong = [
-        (vec!["elbow".into()], "unknown"),
+        (vec!["knee".into()], "unknown"),
         ([&chain, &chain[..1]].concat(), "repeated"),
         (chain[1..].to_vec(), "missing"),
     ];

@@ -56,7 +56,6 @@ impl<const ROWS: usize> Damped<ROWS> {
     }
 }
 
-#[expect(clippy::large_enum_variant, reason = "the real-time thread cannot box it")]
 enum Solver {
     Full(Damped<6>),
     /// An arm with fewer than six joints cannot choose its orientation freely. It gets its

@@ -7,8 +7,13 @@ const JAW_WORDS: [&str; 4] = ["gripper", "finger", "jaw", "knuckle"];
 const TIP_WORDS: [&str; 5] = ["ee", "flange", "frame", "tool", "tcp"];
 
 impl Urdf {
-    fn is_jaw(joint: &TreeJoint) -> bool {
-        joint.moves() && JAW_WORDS.iter().any(|word| joint.raw.name.to_lowercase().contains(word))
+    /// By its name, or as one of two fingers on one link, of which one mimics the other.
+    fn is_jaw(&self, joint: &TreeJoint) -> bool {
+        let mimics = |a: &TreeJoint, b: &TreeJoint| a.raw.text("mimic.joint") == Some(&b.raw.name);
+        let mut siblings = self.joints.iter().filter(|other| other.parent == joint.parent);
+        joint.moves()
+            && (JAW_WORDS.iter().any(|word| joint.raw.name.to_lowercase().contains(word))
+                || siblings.any(|other| mimics(joint, other) || mimics(other, joint)))
     }
 
     /// The link behind the most arm joints, with no gripper joint on the way.
@@ -20,7 +25,7 @@ impl Urdf {
                 link.to_lowercase().split('_').any(|part| part.starts_with(word))
             });
             let rank =
-                (!lineage.iter().any(|joint| Self::is_jaw(joint)), moving, named, lineage.len());
+                (!lineage.iter().any(|joint| self.is_jaw(joint)), moving, named, lineage.len());
             (moving > 0).then_some((rank, link.as_str()))
         });
         candidates.rev().max_by_key(|(rank, _)| *rank).map(|(_, link)| link)
@@ -41,7 +46,7 @@ impl Urdf {
                 .and_then(|lineage| lineage.into_iter().rfind(|joint| joint.moves()));
             let on_last_link =
                 above.zip(arm.last()).is_some_and(|(above, last)| std::ptr::eq(above, *last));
-            Self::is_jaw(joint)
+            self.is_jaw(joint)
                 && on_last_link
                 && joint.raw.text("mimic.joint").is_none()
                 && !leads_arm(joint)

@@ -1,8 +1,9 @@
+use crate::random_robot::vector;
 use crate::rig::{Rig, SESSION_WATCHDOG_CYCLES, two_joints};
 use awpd_control::cycle::Reading;
 use awpd_control::monitor::Sample;
 use awpd_control::plan::Target;
-use awpd_control::{Joints, PERIOD_NS, joints};
+use awpd_control::{Joints, PERIOD_NS, Vector3, joints};
 use awpd_proto::packed::SetpointKind::{Twist, Velocity};
 use awpd_shm_layout::records::{FactKind, Phase, Request, RequestKind, StopCause};
 
@@ -66,6 +67,24 @@ fn a_stop_keeps_to_the_line_of_motion() {
     rig.run_to_rest();
     let travel = rig.tip_m() - from;
     assert!(travel.y > 0.03 && travel.x.hypot(travel.z) < 0.001, "{travel}");
+}
+
+#[test]
+fn the_built_in_arm_stops_within_the_documented_time_and_distance() {
+    let (mut rig, mut random) = (Rig::arm(), fastrand::Rng::with_seed(1));
+    let (mut longest_cycles, mut furthest_m) = (0, 0.0_f64);
+    for _ in 0..500 {
+        let goal_m = vector(&mut random, -0.4, 0.4) + Vector3::new(0.0, 0.0, 0.4);
+        let v_mps = (goal_m - rig.tip_m()).normalize() * 0.5;
+        rig.servo();
+        rig.stream(Twist, &[v_mps.x, v_mps.y, v_mps.z, 0.0, 0.0, 0.0], random.usize(100..800));
+        let from_m = rig.tip_m();
+        rig.signals.stops += 1;
+        longest_cycles = longest_cycles.max(rig.run_to_rest());
+        furthest_m = furthest_m.max((rig.tip_m() - from_m).norm());
+    }
+    println!("at worst {longest_cycles} ms and {furthest_m:.3} m");
+    assert!(longest_cycles <= 340 && furthest_m <= 0.092);
 }
 
 #[test]

@@ -9,6 +9,7 @@ import numpy as np
 import pinocchio
 import pytest
 from harness.agent import Agent
+from harness.commands import Commands
 from harness.daemon import TWO_JOINTS, awpd, mock_config
 
 ROBOTS = Path(sysconfig.get_path("purelib")) / "cmeel.prefix/share/example-robot-data/robots"
@@ -104,6 +105,16 @@ def test_a_finger_that_mimics_follows_and_caps_its_leader(new_daemon, tmp_path):
     assert agent.observe("gripper_state")["followers"] == {"b": pytest.approx(-0.05)}
     assert agent.outcome(agent.submit("gripper_move", {"width_m": 0})) == ("completed", None)
     assert agent.observe("gripper_state")["followers"] == {"b": pytest.approx(0.01, abs=1e-4)}
+
+
+def test_a_robot_that_starts_outside_its_range_is_held_named_and_may_come_back(new_daemon):
+    daemon = new_daemon(mock_config("start = [2.03, 0]")).start()
+    agent = Agent(daemon).open()
+    assert agent.observe()["q_rad"] == [2.03, 0] and '"j1"' in daemon.arm()["outside"]
+    assert agent.refusal("move_joints", {"q_rad": [2.05, 0]})[0] == 4002
+    assert agent.outcome(agent.submit("move_joints", {"q_rad": [1.9, 0]})) == ("completed", None)
+    assert daemon.arm()["outside"] is None and Commands(daemon).q.max() == 2.03
+    Commands(daemon).assert_smooth()
 
 
 def test_a_tighter_limit_that_the_robot_reports_holds(new_daemon):

@@ -82,7 +82,7 @@ pub fn run_peer(command: &mut Command, seconds: u64) -> anyhow::Result<(String, 
     peer.0.stdout.take().context("no output")?.read_to_string(&mut output)?;
     ensure!(
         peer.0.wait()?.success(),
-        "{command:?} failed; the benchmarks need real-time privileges"
+        "{command:?} failed; it needs real-time privileges. It printed: {output}"
     );
     Ok((output, cpu_percent))
 }

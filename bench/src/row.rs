@@ -72,14 +72,14 @@ impl Row {
             if met { "met" } else { "MISSED" }
         );
         table += &format!(
-            "  {:24}{:>10}{:>10}{:>10}{:>10}{:>8}\n",
+            "  {:24}{:>11}{:>11}{:>11}{:>11}{:>8}\n",
             "µs", "p50", "p99", "p99.9", "max", "CPU %"
         );
         for (side, Figures { p50_us, p99_us, p999_us, max_us, cpu_percent }) in &self.sides {
             let [p999_us, cpu] = [p999_us, cpu_percent]
                 .map(|value| value.map_or("-".into(), |value| format!("{value:.1}")));
             table += &format!(
-                "  {side:24}{p50_us:>10.3}{p99_us:>10.3}{p999_us:>10}{max_us:>10.0}{cpu:>8}\n"
+                "  {side:24}{p50_us:>11.3}{p99_us:>11.3}{p999_us:>11}{max_us:>11.0}{cpu:>8}\n"
             );
         }
         table.extend(self.notes.iter().map(|note| format!("  {note}\n")));

@@ -39,13 +39,14 @@ pub fn measure(cores: Cores) -> anyhow::Result<Row> {
 
 /// Its best case: best effort, the smallest sample, and back to back, so that nothing goes cold.
 fn ddsperf(cores: Cores) -> anyhow::Result<Figures> {
-    let side = |core, mode| {
+    let side = |core, mode, seconds: u64| {
         let mut command = real_time(core, "ddsperf");
-        command.env("CYCLONEDDS_URI", LOOPBACK_ONLY).args(["-u", "-D", &RUN_S.to_string(), mode]);
+        command.env("CYCLONEDDS_URI", LOOPBACK_ONLY).args(["-u", "-D", &seconds.to_string(), mode]);
         command
     };
-    let _pong = Running::start(side(cores.other, "pong").stdout(Stdio::null()))?;
-    let (output, cpu_percent) = run_peer(&mut side(cores.realtime, "ping"), RUN_S)?;
+    // The ping fails if its partner leaves first.
+    let _pong = Running::start(side(cores.other, "pong", 2 * RUN_S).stdout(Stdio::null()))?;
+    let (output, cpu_percent) = run_peer(&mut side(cores.realtime, "ping", RUN_S), RUN_S)?;
     let second = |line: &str| {
         // It prints half of each round trip.
         let round_trip_us =

@@ -56,8 +56,10 @@ pub fn show(config: &Config) -> anyhow::Result<()> {
         model.notes.iter().try_for_each(|note| say(format!("  note: {note}")))?;
     }
     say(format!(
-        "watchdogs: session {} ms, stream {} ms; safe state {:?}",
-        config.watchdog_ms, config.stream_watchdog_ms, config.safe_state
+        "watchdogs: session {} ms, stream {} ms; safe state {}",
+        config.watchdog_ms,
+        config.stream_watchdog_ms,
+        serde_json::json!(config.safe_state)
     ))
 }
 

@@ -3,6 +3,7 @@
 mod chunks;
 mod descriptions;
 mod hostile;
+mod impedance;
 mod kinematics;
 mod limits;
 mod moves;

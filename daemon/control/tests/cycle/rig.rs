@@ -46,6 +46,7 @@ pub struct Rig {
     pub signals: Signals,
     pub now_ns: u64,
     pub commands: Vec<Joints>,
+    pub torques_nm: Vec<Joints>,
     pub facts: Vec<Fact>,
     pub lag_cycles: usize,
     /// Added to the measured position, as a push would.
@@ -79,6 +80,7 @@ impl Rig {
             signals: Signals { holder: 1, ..Signals::default() },
             now_ns: 1000 * PERIOD_NS,
             commands: Vec::new(),
+            torques_nm: Vec::new(),
             facts: Vec::new(),
             lag_cycles: 0,
             push: Joints::zeros(),
@@ -132,8 +134,9 @@ impl Rig {
             self.signals.holder_heard_ns = self.now_ns;
         }
         self.cycle.obey(self.now_ns, &self.signals);
-        if let Some(q) = self.cycle.step(self.now_ns).map(|command| command.q) {
-            self.record(q);
+        if let Some(command) = self.cycle.step(self.now_ns).copied() {
+            self.torques_nm.extend(command.torque_nm());
+            self.record(command.q);
         }
         self.cycle.finish();
         self.cycle.drain_facts(|fact| {

@@ -189,10 +189,15 @@ fn too_much_force_stops_the_robot_and_it_may_back_off() {
 
 #[test]
 fn an_arm_that_is_pushed_under_the_estop_stays_where_it_was_put() {
+    // Within the tracking limit, and beyond it.
+    [0.05, 0.7].into_iter().for_each(push_under_the_estop);
+}
+
+fn push_under_the_estop(by_rad: f64) {
     let mut rig = cruising(0.5);
     rig.signals.estop = true;
     rig.stream(Velocity, &[0.5, 0.0], 400);
-    let pushed = Sample { q: joints(&[0.1, 0.0]), ..Sample::default() };
+    let pushed = Sample { q: rig.q() + joints(&[by_rad]), ..Sample::default() };
     rig.reading = Some(Reading::Sample(pushed));
     // Taking hold where the arm is changes the command, but moves nothing.
     rig.smooth_from = usize::MAX / 2;

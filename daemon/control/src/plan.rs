@@ -172,7 +172,8 @@ impl Planner<'_> {
         let missed_rad = ik::between(&here.pose, &target).fixed_rows::<3>(3).norm();
         if missed_rad > max_turn_error_rad.max(1e-5) {
             return Err(Unfollowable(format!(
-                "with {} joints the nearest orientation there is {:.4?}, {missed_rad:.3} rad away; ask for that, or raise max_orientation_error_rad",
+                "with {} joints the nearest orientation there is {:.4?}, {missed_rad:.3} rad away; \
+                     ask for that, or raise max_orientation_error_rad",
                 model.joints.len(),
                 crate::chain::quaternion(&here.pose)
             )));

@@ -203,7 +203,10 @@ impl Urdf {
         self.lineage(link)?.into_iter().try_fold(Pose::identity(), |pose, joint| {
             if joint.moves() {
                 let name = &joint.raw.name;
-                return Err(ModelError(format!("link {link:?} moves with joint {name:?}; set `base_link` to a link that is fixed")));
+                return Err(ModelError(format!(
+                    "link {link:?} moves with joint {name:?}; \
+                     set `base_link` to a link that is fixed"
+                )));
             }
             Ok(pose * joint.origin()?)
         })
@@ -225,9 +228,14 @@ impl Urdf {
             }
             let (Drive { leader, gain, offset }, to_axis) =
                 (self.drive(joint)?, joint.z_to_axis()?);
-            let index = leaders.iter().position(|known| std::ptr::eq(*known, leader)).ok_or_else(|| {
-                ModelError(format!("link {link:?} moves with joint {:?}, which is not the arm's; guard the link above it", joint.raw.name))
-            })?;
+            let index =
+                leaders.iter().position(|known| std::ptr::eq(*known, leader)).ok_or_else(|| {
+                    ModelError(format!(
+                        "link {link:?} moves with joint {:?}, which is not the arm's; \
+                     guard the link above it",
+                        joint.raw.name
+                    ))
+                })?;
             let (sliding, to_link) = (joint.limits()?.sliding, to_axis.inverse());
             segments.push(Segment {
                 origin: link_pose * to_axis,
@@ -265,7 +273,8 @@ impl Urdf {
             if gain != 0.0 && leader.tighten(&follower.as_leader(gain, offset)) {
                 let Joint { name, min, max, max_velocity, .. } = &*leader;
                 description.notes.push(format!(
-                    "joint {name:?} is capped at {min:.4} to {max:.4}, and a speed of {max_velocity:.4}, so that {:?}, which mimics it, keeps its own limits",
+                    "joint {name:?} is capped at {min:.4} to {max:.4}, and a speed of {max_velocity:.4}, \
+                     so that {:?}, which mimics it, keeps its own limits",
                     follower.name
                 ));
             }

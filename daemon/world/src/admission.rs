@@ -227,7 +227,10 @@ impl World {
             Err(Code::StaleIntent
                 .because("every point of the chunk is past; send longer chunks, or sooner"))
         } else if start_ns > self.now_ns + CHUNK_LEAD_MAX_MS * NS_PER_MS {
-            Err(Code::ParamsInvalid.because(format_args!("the chunk starts over {CHUNK_LEAD_MAX_MS} ms from now; stamp it on the session clock")))
+            Err(Code::ParamsInvalid.because(format_args!(
+                "the chunk starts over {CHUNK_LEAD_MAX_MS} ms from now; \
+                     stamp it on the session clock"
+            )))
         } else if job.deadline_ns.is_some_and(|deadline_ns| end_ns > deadline_ns) {
             Err(Code::ParamsInvalid
                 .because("the chunk outlasts deadline_ms or max_duration_ms; send shorter ones"))

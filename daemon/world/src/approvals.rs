@@ -68,7 +68,8 @@ impl World {
     fn approval_requests(&self) -> impl Iterator<Item = Value> {
         self.robots.iter().enumerate().flat_map(move |(index, robot)| {
             robot.waiting.iter().filter_map(move |job| {
-                let (Stage::Pending(pending), Some(session)) = (&job.stage, self.sessions.get(&robot.holder?)) else { return None };
+                let Stage::Pending(pending) = &job.stage else { return None };
+                let session = self.sessions.get(&robot.holder?)?;
                 Some(json!({
                     "approval_id": pending.approval_id,
                     "action_id": job.id,

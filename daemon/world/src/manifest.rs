@@ -228,7 +228,11 @@ fn action_type(catalog: &Catalog, offered: &ActionType) -> Value {
         ActionKind::MoveToPose => (
             "Move the tip in a straight line to a pose.",
             (
-                json!({"pose": {"$ref": POSE_SCHEMA}, "max_velocity_mps": speed, "max_orientation_error_rad": {"type": "number"}}),
+                json!({
+                    "pose": {"$ref": POSE_SCHEMA},
+                    "max_velocity_mps": speed,
+                    "max_orientation_error_rad": {"type": "number"},
+                }),
                 vec!["pose"],
             ),
         ),

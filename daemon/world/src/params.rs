@@ -102,7 +102,11 @@ pub fn intent(embodiment: &Embodiment, kind: ActionKind, params: &Value) -> Resu
             let MoveToPose { pose, max_velocity_mps, max_orientation_error_rad } = read(params)?;
             check_magnitude(&pose.p_m).map_err(invalid)?;
             let pose = in_base_frame(embodiment, &pose).ok_or_else(|| {
-                invalid(format!("pose needs the frame \"{}base\" or \"world\", and in q a unit quaternion as [x, y, z, w]", embodiment.prefix))
+                invalid(format!(
+                    "pose needs the frame \"{}base\" or \"world\", \
+                     and in q a unit quaternion as [x, y, z, w]",
+                    embodiment.prefix
+                ))
             })?;
             (
                 Target::Pose {

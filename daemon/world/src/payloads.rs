@@ -1,6 +1,6 @@
 //! The payloads of the observation channels.
 
-use crate::catalog::{Catalog, Channel, ChannelKind};
+use crate::catalog::{Catalog, Channel, ChannelKind, Embodiment};
 use crate::job::Robot;
 use crate::manifest::moving_frames;
 use awpd_control::chain::quaternion;
@@ -8,7 +8,7 @@ use awpd_control::model::Model;
 use awpd_proto::packed;
 use awpd_shm_layout::records::{Phase, RobotState};
 use serde::Serialize;
-use serde_json::json;
+use serde_json::{Value, json};
 use std::collections::BTreeMap;
 
 /// With `shows_gripper`, an arm's `proprio` has its gripper's opening.
@@ -42,12 +42,8 @@ pub fn payload(
             "action_id": action_id,
         })),
         ChannelKind::Transforms => {
-            let transforms = catalog.arms().filter(|(index, _)| robots[*index].state.sampled_ns > 0).flat_map(|(index, arm)| {
-                let (state, q) = (&robots[index].state, robots[index].state.q.into());
-                let links = arm.model.chain().link_poses(&q).map(|(_, pose)| (pose.translation.vector.into(), quaternion(&pose)));
-                let frames = moving_frames(arm).into_iter().zip(links.chain([(state.tip_p_m, state.tip_q_xyzw)]));
-                frames.map(|([frame, parent], (p_m, q))| json!({"frame": frame, "parent": parent, "p_m": p_m, "q": q})).collect::<Vec<_>>()
-            });
+            let sampled = catalog.arms().filter(|(index, _)| robots[*index].state.sampled_ns > 0);
+            let transforms = sampled.flat_map(|(index, arm)| transforms(arm, &robots[index].state));
             serde_json::to_vec(&json!({"transforms": transforms.collect::<Vec<_>>()}))
         }
         _ => Ok(packed::encode_proprio(
@@ -59,6 +55,15 @@ pub fn payload(
         .to_vec()),
     };
     payload.expect("payloads have string keys and no custom serialisers")
+}
+
+fn transforms(arm: &Embodiment, state: &RobotState) -> Vec<Value> {
+    let q = state.q.into();
+    let links = arm.model.chain().link_poses(&q);
+    let links = links.map(|(_, pose)| (pose.translation.vector.into(), quaternion(&pose)));
+    let poses = links.chain([(state.tip_p_m, state.tip_q_xyzw)]);
+    let transform = |([frame, parent], (p_m, q)): ([String; 2], _)| json!({"frame": frame, "parent": parent, "p_m": p_m, "q": q});
+    moving_frames(arm).into_iter().zip(poses).map(transform).collect()
 }
 
 #[derive(Serialize)]

@@ -118,7 +118,13 @@ impl JointTables<'_> {
             if let Some((asked, allowed)) =
                 own[index].zip(*limit).filter(|(asked, allowed)| asked != allowed)
             {
-                return Err(self.error(joint, format!("`{stem}_{unit}{per}` is {asked}, beyond the URDF's {allowed}; widen it there first")));
+                return Err(self.error(
+                    joint,
+                    format!(
+                        "`{stem}_{unit}{per}` is {asked}, beyond the URDF's {allowed}; \
+                     widen it there first"
+                    ),
+                ));
             }
         }
         if let Some([acceleration, jerk]) = fallback {

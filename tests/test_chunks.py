@@ -111,3 +111,19 @@ def test_a_session_without_the_gripper_cannot_move_it(new_daemon):
     agent.command(json.dumps({"q_rad": home, "gripper": 0}).encode())
     assert "gripper" in agent.wait_for(servo)["detail"]
     assert daemon.status()["robots"][1]["q"] == [0.08]
+
+
+def test_chunks_for_two_arms_with_one_start_time_run_in_step(new_daemon):
+    right = mock_config()
+    left = right[right.index("[[robot]]") :].replace("commands.txt", "left.txt")
+    daemon = new_daemon(right + left.replace("[[robot]]", '[[robot]]\nprefix = "left_"')).start()
+    agent = Agent(daemon).open(None, [], embodiments=["arm_01", "left_arm_01"])
+    chunk = ramp() | {"start_ts_mono_ns": agent.clock_ns() + 10**9}
+    chunks = [
+        agent.submit(f"{side}follow_chunk", chunk, embodiment_id=f"{side}arm_01")
+        for side in ("", "left_")
+    ]
+    assert [agent.outcome(each) for each in chunks] == [("completed", None)] * 2
+    daemon.terminate()
+    right, left = (np.loadtxt(daemon.folder / name)[:, 1] for name in ("commands.txt", "left.txt"))
+    assert right.max() > 0.29 and (right == left).all()

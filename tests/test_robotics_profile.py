@@ -2,6 +2,7 @@
 
 import re
 import time
+import warnings
 
 import pytest
 from harness.agent import Agent, AwpError, pose
@@ -156,8 +157,18 @@ def test_evidence_measures_each_limit_and_words_the_claim(tmp_path, force):
     assert len(watchdogs) == 2 and all(float(seen) >= int(set_to) - 2 for set_to, seen in watchdogs)
 
 
-def test_evidence_moves_no_hardware_unasked_and_nothing_disturbs_it(new_daemon):
-    daemon = new_daemon(mock_config("hardware = true")).start()
+def test_evidence_moves_no_hardware_unasked_and_nothing_disturbs_it(new_daemon, tmp_path):
+    config = mock_config("hardware = true")
+    (tmp_path / "awpd.toml").write_text(config)
+    assert "is hardware" in awpd("evidence", "--config", tmp_path / "awpd.toml", check=False).stderr
+    assert not (tmp_path / "commands.txt").exists()
+    simulated = new_daemon().start()
+    is_privileged = simulated.status()["realtime"]
+    simulated.terminate()
+    if not is_privileged:
+        warnings.warn("no real-time privileges, so no running hardware was tested", stacklevel=1)
+        return
+    daemon = new_daemon(config).start()
     assert "--move-hardware" in daemon.command("evidence", check=False).stderr
     assert daemon.command("disturb", "--joint", "j1", "--by", "1", check=False).returncode == 1
     assert (Commands(daemon).q == 0).all() and daemon.arm()["q"] == [0, 0]

@@ -3,6 +3,7 @@
 mod cycle_jitter;
 mod cycle_work;
 mod daemon;
+mod plot;
 mod policy;
 mod process;
 mod round_trip;
@@ -26,6 +27,9 @@ struct Cli {
     /// Print one JSON object a row
     #[arg(long)]
     json: bool,
+    /// Also draw the percentiles, as SVG
+    #[arg(long, value_name = "FILE")]
+    plot: Option<PathBuf>,
     #[command(subcommand)]
     role: Option<Role>,
 }
@@ -60,6 +64,7 @@ fn main() -> anyhow::Result<()> {
     let _wake_latency = awpd_os::cpu::hold_wake_latency()
         .inspect_err(|error| eprintln!("/dev/cpu_dma_latency: {error}"));
     awpd_os::cpu::keep_off(cores.realtime)?;
+    let mut rows = Vec::new();
     for name in RowName::value_variants()
         .iter()
         .filter(|name| cli.only.is_empty() || cli.only.contains(name))
@@ -72,6 +77,7 @@ fn main() -> anyhow::Result<()> {
             RowName::SenseToAct => sense_to_act::measure(cores),
         }?;
         row.print(cli.json);
+        rows.push(row);
     }
-    Ok(())
+    cli.plot.map_or(Ok(()), |path| plot::write(&path, &rows))
 }

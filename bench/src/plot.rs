@@ -20,7 +20,7 @@ pub fn write(path: &Path, rows: &[Row]) -> anyhow::Result<()> {
             .build_cartesian_2d(0..PERCENTILES.len() - 1, (0.01..1e6).log_scale())?;
         chart
             .configure_mesh()
-            .max_light_lines(0)
+            .light_line_style(TRANSPARENT)
             .x_label_formatter(&|index| PERCENTILES[*index].into())
             .y_label_formatter(&|us| format!("{us} µs"))
             .draw()?;

@@ -3,7 +3,7 @@
 use crate::config::{DEFAULT_WIDTH_M, read_text};
 use crate::say;
 use anyhow::Context;
-use awpd_control::model::{Joint, Model};
+use awpd_control::model::{Joint, Model, usable};
 use awpd_control::posture::{propose_box, propose_home};
 use awpd_control::urdf::{Description, Urdf};
 use std::fmt::Write;
@@ -97,7 +97,6 @@ fn write_limits(
     missing: &mut Vec<String>,
 ) -> std::fmt::Result {
     let (name, unit) = (quoted(&joint.name), joint.unit());
-    let is_usable = |limit: f64| limit.is_finite() && limit > 0.0;
     writeln!(text, "\n[robot.joints.{name}]")?;
     let mut lacks = |what: &str, keys: &[String]| {
         missing.push(format!(
@@ -112,7 +111,7 @@ fn write_limits(
         lacks("range", &[format!("min_{unit}"), format!("max_{unit}")])?;
         (joint.min, joint.max) = (-1.0, 1.0);
     }
-    if !is_usable(joint.max_velocity) {
+    if usable(joint.max_velocity).is_none() {
         lacks("velocity limit", &[format!("max_velocity_{unit}ps")])?;
         joint.max_velocity = 1.0;
     }
@@ -125,7 +124,7 @@ fn write_limits(
         (&mut joint.max_jerk, "jerk", 3, rounded(acceleration * 10.0)),
     ];
     for (limit, what, order, cautious) in limits {
-        *limit = if is_usable(*limit) { limit.min(cautious) } else { cautious };
+        *limit = usable(*limit).map_or(cautious, |limit| limit.min(cautious));
         writeln!(text, "max_{what}_{unit}ps{order} = {limit:?}  # REVIEW: a cautious guess")?;
     }
     Ok(())

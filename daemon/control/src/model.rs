@@ -352,6 +352,11 @@ fn middle(joints: &[Joint]) -> Joints {
     Joints::from_fn(|index, _| joints.get(index).map_or(0.0, |joint| joint.min.midpoint(joint.max)))
 }
 
+/// A limit, unless it is one of the values with which a URDF gives none.
+pub fn usable(limit: f64) -> Option<f64> {
+    (limit.is_finite() && limit > 0.0).then_some(limit)
+}
+
 fn check_joint(joint: &Joint) -> Result<(), ModelError> {
     let (name, unit) = (&joint.name, joint.unit());
     let missing = |what: &str, keys: String| {
@@ -367,7 +372,7 @@ fn check_joint(joint: &Joint) -> Result<(), ModelError> {
         ("acceleration", "ps2", joint.max_acceleration),
         ("jerk", "ps3", joint.max_jerk),
     ];
-    match rates.into_iter().find(|(.., limit)| !(limit.is_finite() && *limit > 0.0)) {
+    match rates.into_iter().find(|(.., limit)| usable(*limit).is_none()) {
         Some((what, per, _)) => {
             missing(&format!("{what} limit"), format!("max_{what}_{unit}{per}"))
         }

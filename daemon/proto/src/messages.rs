@@ -119,6 +119,13 @@ pub enum Preempt {
     Reject,
 }
 
+impl Preempt {
+    /// Whether the action takes the place of those before it.
+    pub fn supersedes(self) -> bool {
+        matches!(self, Self::Replace | Self::Blend)
+    }
+}
+
 #[derive(Deserialize)]
 pub struct Submit {
     pub action_id: String,

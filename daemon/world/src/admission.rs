@@ -101,7 +101,7 @@ impl World {
         self.check_fresh(&job).map_err(|why| Code::StaleIntent.because(why))?;
         self.check_room(robot, policy, !matches!(job.stage, Stage::Accepted))?;
         let is_pending = job.is_pending();
-        if matches!(policy, Preempt::Replace | Preempt::Blend) && !is_pending {
+        if policy.supersedes() && !is_pending {
             self.cancel_waiting(robot, Reason::Superseded);
         }
         self.admit(call, id, robot, job, digest, standing);

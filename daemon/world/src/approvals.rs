@@ -179,8 +179,7 @@ impl World {
         let Stage::Pending(pending) = std::mem::replace(&mut job.stage, Stage::Accepted) else {
             return;
         };
-        let queued = !matches!(pending.policy, Preempt::Replace | Preempt::Blend)
-            && self.robots[robot].has_turn_taken();
+        let queued = !pending.policy.supersedes() && self.robots[robot].has_turn_taken();
         // A queued action is checked again when its turn comes.
         let checked = if queued {
             self.check_fresh(&job).map_err(|why| (Reason::StaleIntent, why))
@@ -189,7 +188,7 @@ impl World {
         };
         match checked {
             Ok(()) => {
-                if matches!(pending.policy, Preempt::Replace | Preempt::Blend) {
+                if pending.policy.supersedes() {
                     self.cancel_waiting(robot, Reason::Superseded);
                 }
                 job.stage = if queued { Stage::Queued } else { Stage::Accepted };

@@ -3,7 +3,7 @@
 use super::Source;
 use super::values::{Finite, Positive};
 use awpd_control::Joints;
-use awpd_control::model::{Joint, TorqueLimits};
+use awpd_control::model::{Joint, TorqueLimits, usable};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use toml::Spanned;
@@ -100,7 +100,6 @@ impl JointTables<'_> {
             return Err(self.error(joint, format!("its keys end in _{unit}, _{unit}ps and so on")));
         }
         let (own, shared) = (values(own, joint.sliding), values(self.all, joint.sliding));
-        let usable = |limit: f64| Some(limit).filter(|limit| limit.is_finite() && *limit > 0.0);
         let [min, max] = [joint.min, joint.max].map(|end| joint.has_range().then_some(end));
         let from_urdf = [
             min,
@@ -151,8 +150,7 @@ impl JointTables<'_> {
             let given = |key: fn(&JointTable) -> Option<Positive>| {
                 tables.clone().find_map(|table| key(table.get_ref())).map(|value| value.0)
             };
-            let effort =
-                Some(joint.max_effort).filter(|effort| effort.is_finite() && *effort > 0.0);
+            let effort = usable(joint.max_effort);
             let torque_nm = match (given(|table| table.max_torque_nm), effort) {
                 _ if joint.sliding => {
                     return Err(self

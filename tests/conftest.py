@@ -1,7 +1,8 @@
 import subprocess
 
 import pytest
-from harness.daemon import BINARIES, Daemon
+from harness.daemon import BINARIES, ROOT, Daemon
+from harness.link import Link, Remote
 
 
 @pytest.fixture
@@ -42,3 +43,36 @@ def start_policy():
     for policy in started:
         policy.kill()
         policy.communicate()
+
+
+@pytest.fixture
+def link():
+    made = Link()
+    yield made
+    made.destroy()
+
+
+@pytest.fixture
+def new_remote():
+    made = []
+
+    def make(*args, **options):
+        made.append(Remote(*args, **options))
+        return made[-1]
+
+    yield make
+    for remote in made:
+        remote.destroy()
+
+
+@pytest.fixture(scope="session")
+def shim(tmp_path_factory):
+    """Builds one of `tests/shims`, for LD_PRELOAD."""
+
+    def build(name):
+        built, source = tmp_path_factory.mktemp("shim") / f"{name}.so", ROOT / "tests" / "shims"
+        flags = ["-shared", "-fPIC", "-O1", "-Wall", "-Werror"]
+        subprocess.run(["cc", *flags, "-o", built, source / f"{name}.c", "-ldl"], check=True)
+        return built
+
+    return build

@@ -5,13 +5,13 @@ import json
 import time
 
 import pytest
-from harness.agent import Agent, AwpError, pose
+from harness.agent import BINDINGS, Agent, AwpError, pose
 from harness.daemon import ROOT, wait_until
 
 PATIENT = "[safety]\nstream_watchdog_ms = 2000"
 
 
-@pytest.mark.parametrize("binding", ["inline", "ws", "shm"])
+@pytest.mark.parametrize("binding", BINDINGS)
 def test_every_kind_of_json_setpoint_moves_the_arm_as_asked(new_daemon, binding):
     daemon = new_daemon(PATIENT).start()
     agent = Agent(daemon).open().use(binding)

@@ -6,9 +6,10 @@ import threading
 import time
 
 import pytest
-from harness.agent import Agent, AwpError, binary_frame, pose, websocket
+from harness.agent import BINDINGS, Agent, AwpError, pose, websocket
 from harness.commands import Commands, assert_still
 from harness.daemon import mock_config, wait_until
+from harness.frames import binary_frame
 from websockets.exceptions import ConnectionClosed, InvalidStatus
 
 BAD_SETPOINTS = [
@@ -26,7 +27,7 @@ BAD_SETPOINTS = [
 @pytest.mark.parametrize("policy", ["reject", "clamp"])
 @pytest.mark.parametrize(
     ("binding", "packed"),
-    [("inline", False), ("inline", True), ("ws", False), ("ws", True), ("shm", True)],
+    [(each, False) for each in BINDINGS if each != "shm"] + [(each, True) for each in BINDINGS],
 )
 def test_bad_setpoints_are_refused_with_a_reason_and_feed_no_watchdog(
     new_daemon, binding, packed, policy
@@ -49,7 +50,7 @@ def test_bad_setpoints_are_refused_with_a_reason_and_feed_no_watchdog(
 
     agent.submit("servo")
     agent.stream_for(0.3, "dq_radps", [0.3, 0.0], packed=packed)
-    assert agent.observe()["q_rad"][0] > 0 if binding != "ws" else daemon.arm()["q"][0] > 0
+    assert agent.observe()["q_rad"][0] > 0
 
 
 @pytest.mark.parametrize(
@@ -170,9 +171,10 @@ def test_an_oversized_message_is_refused_from_its_header(daemon):
 
 @pytest.mark.parametrize("message", ["text", b"AWPF", binary_frame(1, 1, 0, b"") + b"\0"])
 def test_a_malformed_frame_closes_only_its_stream(daemon, message):
-    agent = Agent(daemon).open().use("ws")
-    agent.stream.send(message)
-    assert close_code(agent.stream) == 1002
+    agent = Agent(daemon).open()
+    stream = websocket(agent.endpoint("ws")["url"], agent.ready["session_token"])
+    stream.send(message)
+    assert close_code(stream) == 1002
     assert agent.outcome(agent.submit("stop")) == ("completed", None)
 
 
@@ -234,7 +236,7 @@ def test_an_observer_cannot_command_the_arm(new_daemon):
     daemon = new_daemon(mock_config(safety="stream_watchdog_ms = 5000")).start()
     holder = Agent(daemon).open()
     servo = holder.submit("servo")
-    for binding in ["inline", "shm"]:
+    for binding in BINDINGS:
         observer = Agent(daemon).open(embodiment=None).use(binding)
         observer.channels = holder.channels
         observer.stream_for(0.1, "dq_radps", [0.5, 0])

@@ -15,6 +15,7 @@ if os.geteuid() == 0:
     UNPRIVILEGED += ["setpriv", "--bounding-set=-all", "--inh-caps=-all"]
 
 URDF_ROBOT = f'[[robot]]\nurdf = "{TWO_JOINTS}"\n'
+SENSOR = '[[sensor]]\nid = "wrist"\nformat = "rgb8"\nwidth = 64\nheight = 64\n'
 LIMITED = URDF_ROBOT + "[robot.all_joints]\nmax_acceleration_radps2 = 5\nmax_jerk_radps3 = 50\n"
 
 
@@ -35,7 +36,20 @@ def check(tmp_path, text):
         ("[[robot]]\n[robot.envelope]\nmax_velocity_mps = inf", 3, "max_velocity_mps"),
         ("[[robot]]\n[robot.envelope]\nmax_velocity_mps = nan", 3, "max_velocity_mps"),
         ("[[robot]]\n[robot.envelope]\naabb_m = [[1, 1, 1], [0, 0, 0]]", 3, "lowest corner"),
-        ('[network]\naddress = "0.0.0.0"', 2, "loopback"),
+        ('[network]\naddress = "0.0.0.0"\ntls = false', 3, "loopback"),
+        ('[network]\ncertificate = "robot.pem"', 2, "`key`"),
+        ('[network]\ncertificate = "robot.pem"\nkey = "robot.key"', 2, "robot.pem"),
+        ('[network]\norigins = ["https://ui.example/"]', 2, "no path"),
+        ('[network]\nnames = ["robot:8710"]', 2, "no port"),
+        (SENSOR.replace("rgb8", "rgb"), 3, "rgb8, bgr8"),
+        (SENSOR.replace("height", "max_points"), 3, "`width` and `height`"),
+        (SENSOR.replace("64", "9000"), 3, "32 MiB"),
+        (SENSOR.replace("wrist", "proprio"), 2, "taken"),
+        (SENSOR + SENSOR.replace("wrist", "wrist_jpeg"), 7, "taken"),
+        (SENSOR + 'frame = "elbow"', 6, '"tip"'),
+        (SENSOR + 'embodiment = "arm_02"', 6, '"arm_01"'),
+        (SENSOR + "rate_hz = 1\nstale_after_ms = 500", 7, "1000 ms"),
+        ("[tap]\nrate_hz = 0", 2, "0.1 to 1000"),
         ("version = 2", 1, "version"),
         ("[[robot]]\n[[robot]]", 2, "`prefix` of its own"),
         ("[[robot]]\nhome = [0, 0]", 2, "`home` has 2 values"),

@@ -5,7 +5,7 @@ import time
 import warnings
 
 import pytest
-from harness.agent import Agent, AwpError, pose
+from harness.agent import BINDINGS, Agent, AwpError, pose
 from harness.commands import Commands
 from harness.daemon import awpd, mock_config, wait_until
 
@@ -53,7 +53,7 @@ def test_rob_001_every_limit_is_checked_on_each_submission(new_daemon):
     assert error.value.code == 4002 and error.value.data["retry_after_ms"] > 0
 
 
-@pytest.mark.parametrize("binding", ["inline", "ws", "shm"])
+@pytest.mark.parametrize("binding", BINDINGS)
 def test_rob_001_every_limit_is_checked_on_each_command_frame(new_daemon, binding):
     daemon = new_daemon(FULL).start()
     agent = Agent(daemon).open(action_types=["servo", "impedance", "stop"]).use(binding)

@@ -1,8 +1,9 @@
 //! The mappings that join one session to the real-time thread, and two more to the gateway.
 //! `docs/shm-binding.md` is their public definition, and the assertions below hold them to it.
 
+use crate::shelf::{Holds, Shelf};
 use crate::slot::Slot;
-use crate::{Line, MAX_ROBOTS, region};
+use crate::{Line, MAX_ROBOTS, MAX_SENSOR_CHANNELS, region};
 use core::mem::offset_of;
 
 /// Holds one AWP binary frame.
@@ -41,34 +42,41 @@ pub struct Commands {
 pub type JsonSlot = Slot<1022>;
 pub type TransformsSlot = Slot<16382>;
 
-/// The JSON channels, written by the gateway.
+/// The JSON channels and the places of the sensors' frames, written by the gateway.
 #[repr(C)]
-pub struct JsonObservations {
+pub struct GatewayObservations {
     magic: Line,
     pub proprio: [JsonSlot; MAX_ROBOTS],
     pub transforms: TransformsSlot,
+    pub shelves: [Shelf; MAX_SENSOR_CHANNELS],
 }
 
-/// JSON setpoints, read by the gateway.
+/// JSON setpoints and what the agent has read, for the gateway.
 #[repr(C)]
-pub struct JsonCommands {
+pub struct GatewayCommands {
     magic: Line,
     /// For each of the observations' slots, the `seq` of a frame that the agent has read.
     pub read_seqs: [Line; MAX_ROBOTS + 1],
     pub setpoints: [JsonSlot; MAX_ROBOTS],
+    pub holds: [Holds; MAX_SENSOR_CHANNELS],
 }
 
 region!(Observations, b"AWPDOBS1");
 region!(Commands, b"AWPDCMD1");
-region!(JsonObservations, b"AWPDJOB1");
-region!(JsonCommands, b"AWPDJCM1");
+region!(GatewayObservations, b"AWPDGOB1");
+region!(GatewayCommands, b"AWPDGCM1");
 
 const _: () = {
     assert!(
-        offset_of!(JsonObservations, transforms) == 65_600
-            && size_of::<JsonObservations>() == 196_672
+        offset_of!(GatewayObservations, transforms) == 65_600
+            && offset_of!(GatewayObservations, shelves) == 196_672
+            && size_of::<GatewayObservations>() == 198_720
     );
-    assert!(offset_of!(JsonCommands, setpoints) == 640 && size_of::<JsonCommands>() == 66_176);
+    assert!(
+        offset_of!(GatewayCommands, setpoints) == 640
+            && offset_of!(GatewayCommands, holds) == 66_176
+    );
+    assert!(size_of::<GatewayCommands>() == 68_224);
     assert!(size_of::<Line>() == 64);
     assert!(offset_of!(Observations, robots) == 64 && size_of::<Observations>() == 8256);
     assert!(offset_of!(ObservationLane, frame) == 64 && size_of::<ObservationLane>() == 1024);

@@ -10,6 +10,7 @@ pub mod arena;
 pub mod attachment;
 pub mod records;
 pub mod ring;
+pub mod shelf;
 pub mod slot;
 mod words;
 
@@ -21,6 +22,8 @@ use loom::sync::atomic;
 /// Embodiments that one real-time thread serves. A gripper counts as one.
 pub const MAX_ROBOTS: usize = 8;
 pub const MAX_JOINTS: usize = 16;
+/// A camera has two: its pixels and their JPEG.
+pub const MAX_SENSOR_CHANNELS: usize = 16;
 /// Sessions that can be attached over shared memory at once.
 pub const MAX_ATTACHMENTS: usize = 48;
 

@@ -275,7 +275,6 @@ pub struct Grant {
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 pub struct GatewayReport {
-    pub sessions: u64,
     pub refused_connections: u64,
     pub malformed_messages: u64,
     pub dropped_frames: u64,

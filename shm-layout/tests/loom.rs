@@ -2,7 +2,9 @@
 #![cfg(loom)]
 
 use awpd_shm_layout::ring::Ring;
+use awpd_shm_layout::shelf::{BUFFERS, Holds, Place, Shelf};
 use awpd_shm_layout::slot::{Miss, Seen, Slot};
+use loom::cell::UnsafeCell;
 use loom::sync::Arc;
 
 fn model(check: impl Fn() + Send + Sync + 'static) {
@@ -50,5 +52,29 @@ fn a_ring_delivers_whole_records_in_order_while_it_wraps() {
         let pushed = producing.join().unwrap();
         (0..3).for_each(|_| pop());
         assert_eq!(usize::from(popped), pushed);
+    });
+}
+
+#[test]
+fn a_held_buffer_is_never_written() {
+    fn write(shelf: &Shelf, holds: &Holds, buffers: &[UnsafeCell<()>]) {
+        let buffer = shelf.vacant_buffer(holds).unwrap();
+        // loom fails the test if this access can overlap the reader's.
+        buffers[buffer as usize].with_mut(|_| ());
+        shelf.publish(&Place { buffer, ..Place::default() });
+    }
+    model(|| {
+        let buffers = [(); BUFFERS as usize].map(UnsafeCell::new);
+        let shared = Arc::new((Shelf::default(), Holds::default(), buffers));
+        let (writer, (shelf, holds, buffers)) = (shared.clone(), &*shared);
+        write(shelf, holds, buffers);
+        let writing = loom::thread::spawn(move || {
+            (0..2).for_each(|_| write(&writer.0, &writer.1, &writer.2))
+        });
+        if let Some(place) = shelf.take(holds, &mut Seen::default()) {
+            buffers[place.buffer as usize].with(|_| ());
+            holds.release(&place);
+        }
+        writing.join().unwrap();
     });
 }

@@ -3,6 +3,7 @@
 import base64
 import contextlib
 import json
+import ssl
 import struct
 import threading
 import time
@@ -12,9 +13,13 @@ from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
 from harness.daemon import wait_until
+from harness.frames import binary_frame, parse_frame
 from harness.shm import Attachment
+from harness.webtransport import WebTransport
 
 MODALITIES = ["proprio/json", "text/event+json", "x-awpd.proprio"]
+MODALITIES += ["image/raw", "image/jpeg", "pointcloud/xyz32", "tensor/raw"]
+BINDINGS = ["inline", "ws", "webtransport", "shm"]
 TERMINAL = {"rejected", "completed", "failed", "preempted", "cancelled"}
 KINDS = {"q_rad": 1, "dq_radps": 2, "twist": 3, "pose": 4}
 
@@ -29,27 +34,30 @@ def pose(*p_m):
     return {"pose": {"frame": "base", "p_m": p_m, "q": [0, 0, 0, 1]}}
 
 
-def binary_frame(channel_id, seq, ts_mono_ns, payload):
-    return (
-        struct.pack("<4sBBHQQI", b"AWPF", 1, 0, channel_id, seq, ts_mono_ns, len(payload)) + payload
-    )
-
-
 def packed_setpoint(key, values):
     return struct.pack(f"<QBB6x{len(values)}d", 0, KINDS[key], len(values), *values)
 
 
-def websocket(url, token, **options):
+def websocket(url, token, ca_file=None, **options):
+    if url.startswith("wss"):
+        options["ssl"] = ssl.create_default_context(cafile=ca_file)
     headers = {"Authorization": f"Bearer {token}"} if token else None
-    options = {"subprotocols": ["awp"], "ping_interval": None, "proxy": None, **options}
+    options = {
+        "subprotocols": ["awp"],
+        "ping_interval": None,
+        "proxy": None,
+        "max_size": None,
+        **options,
+    }
     return connect(url, additional_headers=headers, close_timeout=1, **options).__enter__()
 
 
 class Agent:
     def __init__(self, daemon, pings=True, token=None):
-        self.socket = websocket(daemon.url, token or daemon.token)
+        self.ca_file = daemon.ca_file
+        self.socket = websocket(daemon.url, token or daemon.token, self.ca_file)
         self.pings = pings
-        self.answers, self.notes, self.latest = {}, [], {}
+        self.answers, self.notes, self.latest, self.received = {}, [], {}, []
         self.calls = self.actions = self.seq = 0
         self.ready = self.stream = self.attachment = None
         self.reader = threading.Thread(target=self._read, daemon=True)
@@ -74,11 +82,22 @@ class Agent:
         if method == "ping":
             self.send(id=message["id"], result={**params, "receive_ns": 0, "transmit_ns": 0})
         elif method == "obs.frame":
-            self.latest[params["channel_id"]] = params
+            payload = base64.b64decode(params.pop("payload_b64"))
+            self._take_frame(params | {"payload": payload, "via": "inline"})
         elif method:
             self.notes.append({"method": method, **params})
         else:
             self.answers[message["id"]] = message
+
+    def _take_frame(self, frame):
+        self.received.append({key: value for key, value in frame.items() if key != "payload"})
+        if frame["seq"] > self.latest.get(frame["channel_id"], {"seq": 0})["seq"]:
+            self.latest[frame["channel_id"]] = frame
+
+    def _read_stream(self, stream):
+        with contextlib.suppress(ConnectionClosed):
+            while True:
+                self._take_frame(parse_frame(stream.recv()) | {"via": "ws"})
 
     def send(self, **message):
         self.socket.send(json.dumps({"jsonrpc": "2.0", **message}))
@@ -119,15 +138,31 @@ class Agent:
     def clock_ns(self):
         return time.monotonic_ns() + self.offset_ns
 
+    def newest(self, channel):
+        """The newest frame so far, on whichever binding carries the channel."""
+        channels = self.manifest["observation_channels"]
+        declared = next(each for each in channels if each["id"] == channel)
+        if self.attachment and declared["loss_class"] == "latest-wins":
+            return self.attachment.read(declared)
+        return self.latest.get(self.channels[channel])
+
+    def frame(self, channel):
+        """A frame that was sampled after this call began."""
+        began_ns = self.clock_ns()
+
+        def found():
+            return (frame := self.newest(channel)) and frame["ts_mono_ns"] > began_ns and frame
+
+        return wait_until(found, what=channel)
+
     def observe(self, channel="proprio"):
-        """The payload of a frame that arrives after this call."""
-        if self.attachment and channel in ("proprio", "awp.tf"):
-            old = wait_until(lambda: self.attachment.read_json(channel), what=channel)
-            new = wait_until(lambda: (new := self.attachment.read_json(channel)) != old and new)
-            return json.loads(new["payload"])
-        self.latest.pop(self.channels[channel], None)
-        frame = wait_until(lambda: self.latest.get(self.channels[channel]), what=channel)
-        return json.loads(base64.b64decode(frame["payload_b64"]))
+        return json.loads(self.frame(channel)["payload"])
+
+    def subscribe(self, *channels, **rate):
+        wanted = [{"channel": channel, **rate} for channel in channels]
+        granted = self.call("obs.subscribe", channels=wanted)["granted"]
+        self.channels |= {each["channel"]: each["channel_id"] for each in granted}
+        return self
 
     def submit(self, type, params=None, **fields):
         self.actions += 1
@@ -156,21 +191,26 @@ class Agent:
         status = self.wait_for(action_id)
         return status["state"], status.get("reason")
 
-    def event(self, name):
+    def event(self, name, after=0):
         def found():
-            return next((note for note in self.notes if note.get("event") == name), None)
+            return next((note for note in self.notes[after:] if note.get("event") == name), None)
 
         return wait_until(found, what=name)
 
+    def endpoint(self, binding):
+        return next(each for each in self.ready["stream_endpoints"] if each["binding"] == binding)
+
     def use(self, binding):
-        endpoint = next(
-            each for each in self.ready["stream_endpoints"] if each["binding"] == binding
-        )
+        endpoint, token = self.endpoint(binding), self.ready["session_token"]
         if binding == "ws":
-            self.stream = websocket(endpoint["url"], self.ready["session_token"], max_queue=None)
+            self.stream = websocket(endpoint["url"], token, self.ca_file)
+            threading.Thread(target=self._read_stream, args=[self.stream], daemon=True).start()
             self.call("ping", origin_ns=0)
+        elif binding == "webtransport":
+            self.stream = WebTransport(endpoint["url"], self.ca_file, self._take_frame)
+            assert self.stream.hello(token) == {"type": "ready"}
         elif binding == "shm":
-            self.attachment = Attachment(endpoint["x-awpd.socket"], self.ready["session_token"])
+            self.attachment = Attachment(endpoint["x-awpd.socket"], token)
         return self
 
     def command(self, payload, channel="servo_arm", ahead_s=0.0):
@@ -212,3 +252,5 @@ class Agent:
     def close(self):
         self.call("session.close")
         self.socket.close()
+        if self.stream:
+            self.stream.close()

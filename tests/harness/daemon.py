@@ -1,8 +1,10 @@
 """A real `awpd run`, in a state directory of its own."""
 
 import contextlib
+import hashlib
 import json
 import os
+import shutil
 import signal
 import subprocess
 import time
@@ -59,7 +61,8 @@ class Daemon:
         self.audit_dir = self.state_dir / "audit"
         self.log_path = folder / "daemon.log"
         self.config = config
-        self.process = None
+        self.ca_file = self.state_dir / "authority.crt"
+        self.process, self.sensors = None, []
 
     def launch(self, wrapper=()):
         command = [*wrapper, AWPD, "run", "--port", "0", "--state-dir", self.state_dir]
@@ -84,6 +87,24 @@ class Daemon:
 
     def command(self, *args, check=True):
         return awpd(*args, "--state-dir", self.state_dir, check=check)
+
+    def start_sensor(self, *args, **options):
+        command = [AWPD, "sensor", *args, "--state-dir", self.state_dir]
+        self.sensors.append(subprocess.Popen(command, **options))
+        return self.sensors[-1]
+
+    def with_patterns(self, *ids):
+        for id in ids:
+            self.start_sensor("test-pattern", id)
+            wait_until(lambda id=id: self.sensor_fault(id) is None, what=f"sensor {id}")
+        return self
+
+    def sensor_fault(self, id):
+        return next(each for each in self.status()["sensors"] if each["id"] == id)["fault"]
+
+    def descriptors(self):
+        status = self.status()
+        return [len(os.listdir(f"/proc/{status[key]}/fd")) for key in ("rt_pid", "gateway_pid")]
 
     def status(self):
         return json.loads(self.command("status", "--json").stdout)
@@ -111,4 +132,11 @@ class Daemon:
             with contextlib.suppress(ProcessLookupError):
                 os.killpg(self.process.pid, signal.SIGKILL)
             self.process.wait()
+            for sensor in self.sensors:
+                sensor.kill()
+                sensor.communicate()
+            # Killed processes leave their part of the bus for the next start to clear.
+            name = hashlib.sha256(bytes(self.state_dir.resolve())).hexdigest()[:12]
+            for path in Path("/dev/shm").glob(f"awpd-{name}*"):
+                shutil.rmtree(path) if path.is_dir() else path.unlink()
             assert "panicked" not in self.log(), self.log()

@@ -7,6 +7,8 @@ import struct
 
 import msgpack
 
+from harness.frames import parse_frame
+
 
 def connect(path):
     """Goes through the folder's descriptor, since a test's path may be too long for a socket."""
@@ -24,18 +26,20 @@ def send(link, **message):
 
 
 def receive(link):
-    length, fds, _, _ = socket.recv_fds(link, 4, 4)
+    length, fds, _, _ = socket.recv_fds(link, 4, 5)
     return msgpack.unpackb(link.recv(struct.unpack("<I", length)[0])), fds
 
 
-def read_slot(region, offset):
+def read_bytes(region, offset):
     version, length = struct.unpack_from("<QQ", region, offset)
-    frame = region[offset + 16 : offset + 16 + length]
+    content = region[offset + 16 : offset + 16 + length]
     if version == 0 or version % 2 or struct.unpack_from("<Q", region, offset)[0] != version:
         return None
-    names = ("flags", "channel_id", "seq", "ts_mono_ns")
-    *values, size = struct.unpack_from("<5xBHQQI", frame)
-    return dict(zip(names, values, strict=True), payload=frame[-size:])
+    return content
+
+
+def read_slot(region, offset):
+    return (frame := read_bytes(region, offset)) and parse_frame(frame) | {"via": "shm"}
 
 
 def write_slot(region, offset, frame):
@@ -58,9 +62,10 @@ class Attachment:
         self.observations = mmap.mmap(self.fds[0], 8256, prot=mmap.PROT_READ)
         self.commands = mmap.mmap(self.fds[1], 8768)
         assert (self.observations[:8], self.commands[:8]) == (b"AWPDOBS1", b"AWPDCMD1")
-        self.json_observations = mmap.mmap(self.fds[2], 196672, prot=mmap.PROT_READ)
-        self.json_commands = mmap.mmap(self.fds[3], 66176)
-        assert (self.json_observations[:8], self.json_commands[:8]) == (b"AWPDJOB1", b"AWPDJCM1")
+        self.json_observations = mmap.mmap(self.fds[2], 198720, prot=mmap.PROT_READ)
+        self.json_commands = mmap.mmap(self.fds[3], 68224)
+        assert (self.json_observations[:8], self.json_commands[:8]) == (b"AWPDGOB1", b"AWPDGCM1")
+        self.frames = mmap.mmap(self.fds[4], 0, prot=mmap.PROT_READ)
         self.words = memoryview(self.commands).cast("Q")
         send(self.link, type="mapped")
         assert receive(self.link)[0] == {"type": "ready"}
@@ -79,6 +84,30 @@ class Attachment:
         if frame := read_slot(self.json_observations, 64 + 8192 * slot):
             struct.pack_into("<Q", self.json_commands, 64 + 64 * slot, frame["seq"])
         return frame
+
+    def hold(self, shelf):
+        """Holds the newest frame in place of any other, and returns where it lies."""
+        slot, holds = 196672 + 128 * shelf + 64, 66176 + 128 * shelf
+        while place := read_bytes(self.json_observations, slot):
+            buffer, offset, length = struct.unpack("<3Q", place)
+            version = self.json_observations[slot : slot + 8]
+            struct.pack_into("<Q", self.json_commands, holds, 1 << buffer)
+            # A system call stands in for the fence.
+            os.sched_yield()
+            again = read_bytes(self.json_observations, slot)
+            if (again, self.json_observations[slot : slot + 8]) == (place, version):
+                seq = self.frames[offset + 8 : offset + 16]
+                self.json_commands[holds + 64 : holds + 72] = seq
+                return slice(offset, offset + length)
+        return None
+
+    def read(self, declared):
+        """The newest frame of a channel, given its entry in the manifest."""
+        if "shm_shelf" in declared["schema"]:
+            place = self.hold(declared["schema"]["shm_shelf"])
+            return place and parse_frame(self.frames[place]) | {"via": "shm"}
+        packed = declared["modality"] == "x-awpd.proprio"
+        return self.read_observation() if packed else self.read_json(declared["id"])
 
     def write_command(self, frame, packed=True):
         write_slot(*((self.commands, 192) if packed else (self.json_commands, 640)), frame)

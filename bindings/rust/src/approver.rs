@@ -1,6 +1,7 @@
 //! Deciding the actions that wait for approval.
 
 use crate::control::Control;
+use crate::dial::Target;
 use crate::{Error, session};
 use awpd_os::paths;
 use serde::Deserialize;
@@ -38,7 +39,12 @@ pub struct Approver {
 impl Approver {
     /// Needs the right to read `approver.token`.
     pub fn connect(state_dir: &Path) -> Result<Self, Error> {
-        session::greet(state_dir, None, paths::APPROVER_TOKEN).map(|(control, _)| Self { control })
+        session::greet(
+            Target::Local(state_dir.into()),
+            None,
+            &state_dir.join(paths::APPROVER_TOKEN),
+        )
+        .map(|(control, _)| Self { control })
     }
 
     /// The requests that were open on connecting or have come since, and were not returned before.

@@ -14,10 +14,13 @@ pub enum Error {
     /// An action ended in another way than by completing.
     #[error("the action is {state}{}{}", labelled(" for ", reason), labelled(": ", detail))]
     Ended { state: State, reason: Option<Reason>, detail: Option<String> },
+    /// The session and the arm are not affected.
+    #[error("sensor {id} is lost: {why}")]
+    SensorLost { id: String, why: String },
     /// The call's arguments are wrong. Nothing was sent.
     #[error("{0}")]
     Invalid(String),
-    #[error("awpd did not {0} in time; check `awpd status`")]
+    #[error("awpd did not {0} in time; check the network and `awpd status`")]
     Timeout(&'static str),
 }
 

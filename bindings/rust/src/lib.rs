@@ -1,4 +1,4 @@
-//! A blocking client for awpd, over shared memory.
+//! A blocking client for awpd: over shared memory on the robot's computer, and WebTransport elsewhere.
 //!
 //! ```no_run
 //! # fn policy(q: &[f64]) -> Vec<f64> { q.to_vec() }
@@ -22,28 +22,47 @@
 mod action;
 mod approver;
 mod attachment;
+mod connection;
 mod control;
+mod dial;
 mod error;
+mod inbox;
+mod network;
+mod observation;
 mod order;
 mod robot;
+mod sensor;
 mod session;
+mod stopper;
+mod transport;
 
 pub use action::{Action, Chunk, Setpoint, Timing};
 pub use approver::{ApprovalRequest, Approver, Decision};
-pub use attachment::{Observation, Stopper};
 pub use awpd_proto::lifecycle::{Reason, State};
+pub use awpd_proto::sensor::{Dtype, ImageFormat, Layout};
 pub use awpd_shm_layout::records::{Phase, Verdict};
-pub use control::Event;
 pub use error::Error;
+pub use inbox::Event;
+pub use observation::Observation;
 pub use robot::Robot;
+pub use sensor::{Frame, Sensor};
+pub use stopper::Stopper;
+pub use transport::Binding;
 
 use std::path::PathBuf;
 
-#[derive(Clone, Debug)]
+/// It has no `Debug`, which would put the token in logs.
+#[derive(Clone)]
 pub struct Options {
+    /// The connection string from `awpd status`. By default `AWPD_URL`, or else the daemon on this machine.
+    pub url: Option<String>,
+    /// The authorities to trust, as PEM, if the URL pins no key. By default, the system's.
+    pub ca_file: Option<PathBuf>,
+    /// Only this one. By default the first that works of `shm`, `webtransport` and `ws`.
+    pub binding: Option<Binding>,
     /// The daemon's state directory. By default, where `awpd run` puts it.
     pub state_dir: Option<PathBuf>,
-    /// By default, the content of `agent.token` in the state directory.
+    /// By default `AWPD_TOKEN`, or else the content of `agent.token` in the state directory.
     pub token: Option<String>,
     /// The arm's id. By default, the first.
     pub embodiment: Option<String>,
@@ -56,7 +75,7 @@ pub struct Options {
     /// Ask for the impedance stream too.
     pub impedance: bool,
     pub rate_hz: f64,
-    /// Take the daemon's real-time core out of the calling thread's affinity, and make that
+    /// On shared memory, take the daemon's real-time core out of the calling thread's affinity, and make that
     /// thread's sleeps precise.
     pub tune_thread: bool,
 }
@@ -64,6 +83,9 @@ pub struct Options {
 impl Default for Options {
     fn default() -> Self {
         Self {
+            url: None,
+            ca_file: None,
+            binding: None,
             state_dir: None,
             token: None,
             embodiment: None,
@@ -83,7 +105,7 @@ impl Options {
     }
 }
 
-/// Binds the first arm of the daemon on this machine.
+/// Binds the first arm of the daemon on this machine, or of the one in `AWPD_URL`.
 pub fn connect() -> Result<Robot, Error> {
     Options::default().connect()
 }

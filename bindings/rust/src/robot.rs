@@ -1,15 +1,19 @@
 //! The arm, as a policy sees it.
 
-use crate::attachment::{Observation, Stopper};
-use crate::control::{ANSWER_TIMEOUT, Event};
+use crate::control::ANSWER_TIMEOUT;
+use crate::sensor::Description;
 use crate::session::Session;
-use crate::{Action, Error, Phase, Setpoint, State, Timing};
+use crate::{
+    Action, Binding, Error, Event, Observation, Phase, Sensor, Setpoint, State, Stopper, Timing,
+};
 use awpd_os::clock::now_ns;
 use awpd_proto::messages::{ActionRef, Status};
 use serde_json::{Value, json};
-use std::time::Duration;
+use std::sync::atomic::Ordering;
+use std::sync::{Arc, Weak};
+use std::time::{Duration, Instant};
 
-/// No observation for this long past its period means that the daemon is frozen or its robot gone.
+/// No observation for this long past its period means that the daemon is frozen, or its robot or link gone.
 const SILENCE_NS: u64 = 2_000_000_000;
 const RATE_RETRIES: usize = 3;
 
@@ -20,6 +24,7 @@ pub struct Robot {
     is_servo: bool,
     observed_cycle: u64,
     stops_on_drop: bool,
+    open_sensors: Vec<Weak<Description>>,
 }
 
 impl Robot {
@@ -30,6 +35,7 @@ impl Robot {
             is_servo: false,
             observed_cycle: 0,
             stops_on_drop: true,
+            open_sensors: Vec::new(),
         }
     }
 
@@ -37,22 +43,54 @@ impl Robot {
         &self.session.joint_names
     }
 
+    pub fn binding(&self) -> Binding {
+        self.session.transport.choice().0
+    }
+
+    /// One sentence on which binding is in use, and why no faster one is.
+    pub fn binding_reason(&self) -> String {
+        match self.session.transport.choice() {
+            (Binding::Shm, _) => "shm, as the daemon is on this machine".into(),
+            (binding, reasons) if reasons.is_empty() => format!("{binding}, as it was asked for"),
+            (binding, reasons) => {
+                format!("{binding}, as nothing faster works ({})", reasons.join("; "))
+            }
+        }
+    }
+
+    pub fn sensor_ids(&self) -> Vec<String> {
+        self.session.sensor_ids()
+    }
+
+    /// Starts a sensor's frames, by default at its own rate. They end when the [`Sensor`] is dropped.
+    pub fn sensor(&mut self, id: &str, rate_hz: Option<f64>) -> Result<Sensor, Error> {
+        self.open_sensors.retain(|open| open.strong_count() > 0);
+        if self.open_sensors.iter().filter_map(Weak::upgrade).any(|open| open.id == id) {
+            return Err(Error::Invalid(format!(
+                "sensor {id} is open already; drop it and its frames first"
+            )));
+        }
+        let sensor = Sensor::open(&mut self.session, id, rate_hz)?;
+        self.open_sensors.push(Arc::downgrade(&sensor.description));
+        Ok(sensor)
+    }
+
     /// Waits for an observation newer than the last one returned.
     #[inline]
     pub fn observe(&mut self) -> Result<Observation, Error> {
-        let Session { control, attachment, arm, .. } = &mut self.session;
+        let Session { control, transport, arm, .. } = &mut self.session;
         let began_ns = now_ns();
         let mut checked_ns = began_ns;
         loop {
             control.keep_alive(checked_ns)?;
-            if let Some(mut observation) = attachment.wait() {
+            if let Some(mut observation) = transport.wait() {
                 observation.reorder(&arm.order);
                 self.observed_cycle = observation.cycle();
                 return Ok(observation);
             }
-            control.check_connected()?;
+            control.shared.check_connected()?;
             checked_ns = now_ns();
-            if checked_ns - began_ns > attachment.period_ns().saturating_add(SILENCE_NS) {
+            if checked_ns - began_ns > transport.period_ns().saturating_add(SILENCE_NS) {
                 return Err(Error::Timeout("send an observation"));
             }
         }
@@ -98,7 +136,8 @@ impl Robot {
     fn submit(&mut self, submission: &mut Value, basis_ns: Option<u64>) -> Result<Status, Error> {
         self.actions_started += 1;
         let action_id = format!("a{}", self.actions_started);
-        self.session.control.expect(&action_id);
+        self.session.control.inbox().watched = action_id.clone();
+        self.session.control.stop.is_in_force.store(false, Ordering::SeqCst);
         submission["action_id"] = action_id.into();
         let mut retries = 0..RATE_RETRIES;
         loop {
@@ -148,25 +187,24 @@ impl Robot {
         if !self.is_servo {
             return Err(Error::Invalid("no stream is running; call servo() first".into()));
         }
-        if self.session.control.is_interrupted() {
+        if self.session.control.shared.is_interrupted() {
             return self.wait();
         }
         let mut packed = setpoint.pack(&self.session.arm, gripper)?;
         packed.basis_cycle = self.observed_cycle;
         let now_ns = now_ns();
-        self.session.attachment.send(&packed, now_ns);
+        self.session.transport.send(&packed, now_ns);
         self.session.control.keep_alive(now_ns)
     }
 
     /// Feeds the session's watchdog now. Every other call does so as often as is needed.
     pub fn keep_alive(&mut self) -> Result<(), Error> {
-        self.session.control.ping(now_ns())
+        self.session.control.ping()
     }
 
     /// Cuts the connection as a crash would, to test the watchdogs. The arm stays bound until the
     /// reconnect window ends.
     pub fn disconnect(mut self) {
-        self.session.control.hang_up();
         self.stops_on_drop = false;
     }
 
@@ -174,7 +212,7 @@ impl Robot {
     pub fn stop(&mut self) -> Result<(), Error> {
         self.stopper().stop();
         self.is_servo = false;
-        let asked_ns = self.session.attachment.session_ns(now_ns());
+        let asked = Instant::now();
         let status = self.session.control.inbox().status.clone();
         if let Some(Status { action_id, .. }) = status.filter(|status| !status.state.is_terminal())
         {
@@ -185,20 +223,19 @@ impl Robot {
         let mut first_cycle = None;
         loop {
             let observation = self.observe()?;
-            let now_ns = self.session.attachment.session_ns(now_ns());
             let obeyed =
                 observation.cycle().abs_diff(*first_cycle.get_or_insert(observation.cycle())) >= 3;
             if obeyed && matches!(observation.phase(), Phase::Idle | Phase::Offline) {
                 return Ok(());
             }
-            if obeyed && Duration::from_nanos(now_ns - asked_ns) > ANSWER_TIMEOUT {
+            if obeyed && asked.elapsed() > ANSWER_TIMEOUT {
                 return Err(Error::Timeout("bring the arm to rest"));
             }
         }
     }
 
     pub fn stopper(&self) -> Stopper {
-        self.session.attachment.stopper()
+        self.session.transport.stopper()
     }
 
     /// Engages the daemon's e-stop, which only an operator can release.

@@ -1,20 +1,27 @@
-//! Connecting: find the daemon, open a session, and attach to its shared memory.
+//! Connecting: find the daemon, open a session, and subscribe to the arm.
 
-use crate::attachment::{Attachment, Lane};
+use crate::connection::{Order, Resumption};
 use crate::control::Control;
+use crate::dial::Target;
+use crate::inbox::UNAWAITED_ID;
 use crate::order::JointOrder;
-use crate::{Error, Options};
-use awpd_os::clock::now_ns;
-use awpd_os::{paths, socket};
-use awpd_proto::messages::{ChannelGrant, Ping, Pong};
+use crate::sensor::{self, Declared};
+use crate::transport::{Channels, Transport};
+use crate::{Error, Options, network};
+use awpd_os::paths;
+use awpd_proto::messages::ChannelGrant;
 use awpd_proto::packed::{PROPRIO_MODALITY, SERVO_MODALITY};
-use awpd_proto::{MAX_INTEGER, PROTOCOL_VERSION};
+use awpd_proto::{PROTOCOL_VERSION, rpc};
 use serde::Deserialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
-use std::io;
-use std::os::unix::net::UnixStream;
 use std::path::Path;
+use std::time::Duration;
+
+/// Each frame costs the daemon a record in its audit log.
+const IDLE_RATE_HZ: f64 = 10.0;
+/// The quickest of them shows the link's delay.
+const FIRST_PINGS: usize = 3;
 
 /// What the manifest says of an arm's packed channel.
 #[derive(Deserialize)]
@@ -32,32 +39,63 @@ pub struct Arm {
 
 pub struct Session {
     pub control: Control,
-    pub attachment: Attachment,
+    pub transport: Transport,
+    pub sensors: Vec<Declared>,
     pub arm: Arm,
     /// In the policy's order.
     pub joint_names: Vec<String>,
 }
 
+fn initialize_params() -> Value {
+    json!({
+        "protocol_versions": [PROTOCOL_VERSION],
+        "agent": {"name": program_name(), "version": env!("CARGO_PKG_VERSION"), "vendor": "awpd"},
+        "consumes_modalities": [PROPRIO_MODALITY, "image/raw", "image/jpeg", "pointcloud/xyz32", "tensor/raw"],
+    })
+}
+
+/// What the operator, and an agent that finds the arm taken, are told this session is.
+fn program_name() -> String {
+    let program = std::env::current_exe().ok();
+    let name = program.as_deref().and_then(Path::file_name);
+    name.map_or(env!("CARGO_PKG_NAME").into(), |name| name.to_string_lossy().into())
+}
+
 /// Connects with `token`, or else the one in `token_file`, and returns the manifest too.
 pub fn greet(
-    state_dir: &Path,
+    target: Target,
     token: Option<String>,
-    token_file: &str,
+    token_file: &Path,
 ) -> Result<(Control, Value), Error> {
-    let (socket, token_path) =
-        (connect(state_dir, paths::CONTROL_SOCKET)?, state_dir.join(token_file));
-    let token = token.map_or_else(|| std::fs::read_to_string(&token_path), Ok);
-    let token = token.map_err(|error| {
-        Error::Connect(format!("cannot read the token in {token_path:?}: {error}"))
+    let token = token.map_or_else(|| std::fs::read_to_string(token_file), Ok).map_err(|error| {
+        Error::Connect(format!("cannot read the token in {token_file:?}: {error}; start `awpd run`, or set AWPD_STATE_DIR or AWPD_TOKEN"))
     })?;
-    let mut control = Control::open(socket, token.trim())?;
-    let agent = json!({
-        "protocol_versions": [PROTOCOL_VERSION],
-        "agent": {"name": env!("CARGO_PKG_NAME"), "version": env!("CARGO_PKG_VERSION"), "vendor": "awpd"},
-        "consumes_modalities": [PROPRIO_MODALITY],
-    });
-    let manifest = control.call("initialize", &agent)?;
+    let mut control = Control::open(target, token.trim().into())?;
+    let manifest = control.call("initialize", &initialize_params())?;
     Ok((control, manifest))
+}
+
+/// The daemon that the options or the environment name, and the token for it if they give one.
+fn find(options: &Options, state_dir: &Path) -> Result<(Target, Option<String>), Error> {
+    // Naming a state directory means that daemon, whatever the environment says.
+    let variable = |name| {
+        std::env::var(name).ok().filter(|text| !text.is_empty() && options.state_dir.is_none())
+    };
+    let token = options.token.clone().or_else(|| variable("AWPD_TOKEN"));
+    let Some(url) = options.url.clone().or_else(|| variable("AWPD_URL")) else {
+        return Ok((Target::Local(state_dir.into()), token));
+    };
+    let target = Target::parse(&url, options.ca_file.as_deref())?;
+    // This machine's own token must not go to another daemon unasked.
+    if token.is_none()
+        && options.state_dir.is_none()
+        && matches!(target, Target::Url { tls: Some(_), .. })
+    {
+        return Err(Error::Connect(
+            "give a token from the daemon's operator, as `token` or in AWPD_TOKEN".into(),
+        ));
+    }
+    Ok((target, token))
 }
 
 fn open_params(options: &Options, manifest: &Value, arm: &Arm) -> Result<Value, Error> {
@@ -84,7 +122,8 @@ fn open_params(options: &Options, manifest: &Value, arm: &Arm) -> Result<Value, 
 
 pub fn open(options: &Options) -> Result<Session, Error> {
     let state_dir = options.state_dir.clone().unwrap_or_else(paths::default_state_dir);
-    let (mut control, manifest) = greet(&state_dir, options.token.clone(), paths::AGENT_TOKEN)?;
+    let (target, token) = find(options, &state_dir)?;
+    let (mut control, manifest) = greet(target, token, &state_dir.join(paths::AGENT_TOKEN))?;
     let (observation_channel, mut arm) = packed_channel(
         &manifest["observation_channels"],
         PROPRIO_MODALITY,
@@ -94,51 +133,93 @@ pub fn open(options: &Options) -> Result<Session, Error> {
     arm.order = JointOrder::new(&arm.joints, &joint_names)?;
     let (command_channel, _) =
         packed_channel(&manifest["command_channels"], SERVO_MODALITY, Some(&arm.embodiment))?;
+    let sensors = sensor::declared(&manifest)?;
+    let watchdog =
+        Duration::from_millis(read(&manifest["safety_policy"]["safe_state"]["watchdog_ms"])?);
 
-    // Subscribing comes after attaching, so that no frame is sent inline meanwhile.
     let ready = control.call("session.open", &open_params(options, &manifest, &arm)?)?;
-    let watchdog_ms: u64 = read(&manifest["safety_policy"]["safe_state"]["watchdog_ms"])?;
-    control.ping_interval_ns = watchdog_ms * 1_000_000 / 5;
-    let attached = (|| {
-        let socket = connect(&state_dir, paths::SHM_SOCKET)?;
-        let (regions, origin_ns, realtime_cpu) =
-            Attachment::handshake(socket, read(&ready["session_token"])?)?;
-        let wanted =
-            json!({"channels": [{"channel": observation_channel, "rate_hz": options.rate_hz}]});
-        let grants: Vec<ChannelGrant> = read(&control.call("obs.subscribe", &wanted)?["granted"])?;
-        let granted = |name: &str| grants.iter().find(|grant| grant.channel == name);
-        let lane = Lane {
-            index: arm.shm_lane,
-            period_ns: (1e9
-                / granted(&observation_channel).map_or(options.rate_hz, |grant| grant.rate_hz))
-                as u64,
-            command_channel: granted(&command_channel).map_or(0, |grant| grant.channel_id),
-            clock_origin_ns: clock_origin_ns(&mut control, origin_ns)?,
-        };
-        if options.tune_thread {
-            awpd_os::clock::tighten_timer_slack();
-            // Sharing the core only costs speed.
-            let _ = realtime_cpu.map(awpd_os::cpu::keep_off);
+    control.ping_interval_ns = watchdog.as_nanos() as u64 / 5;
+    control.inbox().fingerprints = network::fingerprints(&ready);
+    // Subscribing comes after choosing a binding, so that no frame is sent inline meanwhile.
+    let connected = (|| {
+        let mut transport = Transport::choose(&mut control, &ready, options.binding, arm.shm_lane)?;
+        match &transport.attachment {
+            Some(attachment) if options.tune_thread => {
+                awpd_os::clock::tighten_timer_slack();
+                // Sharing the core only costs speed.
+                let _ = attachment.realtime_cpu.map(awpd_os::cpu::keep_off);
+            }
+            Some(_) => {}
+            None => prepare_for_network(
+                &mut control,
+                &ready,
+                watchdog,
+                (&observation_channel, options.rate_hz),
+            )?,
         }
-        Attachment::new(regions, lane)
+        let observed = subscribe(&mut control, &observation_channel, options.rate_hz)?;
+        let grants: Vec<ChannelGrant> = read(&ready["granted"]["channels"])?;
+        let command = grants
+            .iter()
+            .find(|grant| grant.channel == command_channel)
+            .map_or(0, |grant| grant.channel_id);
+        transport.set_channels(Channels {
+            observation: observed.channel_id,
+            command,
+            period_ns: (1e9 / observed.rate_hz) as u64,
+        });
+        Ok(transport)
     })();
     // Otherwise the arm would stay bound until the reconnect window ends.
-    let attachment = attached.inspect_err(|_| drop(control.call("session.close", &json!({}))))?;
-    Ok(Session { control, attachment, arm, joint_names })
+    let transport =
+        connected.inspect_err(|_: &Error| drop(control.call("session.close", &json!({}))))?;
+    Ok(Session { control, transport, sensors, arm, joint_names })
 }
 
-fn connect(state_dir: &Path, name: &str) -> Result<UnixStream, Error> {
-    let dir = state_dir.join(paths::AGENTS_DIR);
-    socket::connect(&dir, name).map_err(|error| {
-        let remedy = match error.kind() {
-            io::ErrorKind::PermissionDenied => "run as the daemon's user",
-            _ => "start `awpd run`, or set AWPD_STATE_DIR to its state directory",
-        };
-        Error::Connect(format!("{:?}: {error}; {remedy}", dir.join(name)))
-    })
+fn prepare_for_network(
+    control: &mut Control,
+    ready: &Value,
+    watchdog: Duration,
+    (channel, rate_hz): (&str, f64),
+) -> Result<(), Error> {
+    if matches!(*control.target, Target::Url { .. }) {
+        let (session_token, window) = (
+            read(&ready["session_token"])?,
+            Duration::from_millis(read(&ready["reconnect_window_ms"])?),
+        );
+        control.resume_with(Resumption {
+            initialize: initialize_params(),
+            session_token,
+            watchdog,
+            window,
+        });
+    }
+    let rates = [rate_hz.min(IDLE_RATE_HZ), rate_hz];
+    let requests = rates.map(|rate_hz| {
+        rpc::request(UNAWAITED_ID, "obs.subscribe", &subscription(channel, rate_hz))
+    });
+    let _ = control.orders.send(Order::IdleWith(requests));
+    (0..FIRST_PINGS).try_for_each(|_| control.ping())
 }
 
-fn read<T: DeserializeOwned>(value: &Value) -> Result<T, Error> {
+fn subscription(channel: &str, rate_hz: f64) -> Value {
+    json!({"channels": [{"channel": channel, "rate_hz": rate_hz}]})
+}
+
+pub fn subscribe(
+    control: &mut Control,
+    channel: &str,
+    rate_hz: f64,
+) -> Result<ChannelGrant, Error> {
+    let grants: Vec<ChannelGrant> =
+        read(&control.call("obs.subscribe", &subscription(channel, rate_hz))?["granted"])?;
+    grants
+        .into_iter()
+        .find(|grant| grant.channel == channel)
+        .ok_or_else(|| Error::Connect(format!("{channel} was not granted")))
+}
+
+pub fn read<T: DeserializeOwned>(value: &Value) -> Result<T, Error> {
     T::deserialize(value).map_err(|error| {
         Error::Connect(format!("{error}; use matching versions of awpd and its client"))
     })
@@ -166,20 +247,4 @@ fn packed_channel(
             )))
         }
     }
-}
-
-/// The session clock's zero on our own clock. The daemon's figure is exact, unless a time
-/// namespace lies between us; a ping shows which, and then gives the estimate.
-fn clock_origin_ns(control: &mut Control, stated_ns: u64) -> Result<u64, Error> {
-    let sent_ns = now_ns();
-    let pong: Pong = read(
-        &control.call("ping", &Ping { origin_ns: sent_ns & MAX_INTEGER, last_status_seq: None })?,
-    )?;
-    let answered_ns = now_ns();
-    let consistent = (sent_ns..=answered_ns).contains(&stated_ns.wrapping_add(pong.receive_ns));
-    Ok(if consistent {
-        stated_ns
-    } else {
-        sent_ns.midpoint(answered_ns).wrapping_sub(pong.receive_ns)
-    })
 }

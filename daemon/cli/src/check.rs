@@ -55,6 +55,19 @@ pub fn show(config: &Config) -> anyhow::Result<()> {
         }
         model.notes.iter().try_for_each(|note| say(format!("  note: {note}")))?;
     }
+    for feed in awpd_world::feeds(&config.sensors) {
+        let sensor = &config.sensors[feed.sensor];
+        say(format!(
+            "{}: {} at {} Hz, lost after {} ms",
+            feed.name, feed.layout, sensor.rate_hz, sensor.stale_after_ms
+        ))?;
+    }
+    let network = &config.network;
+    say(format!(
+        "listens on {}, {} TLS",
+        std::net::SocketAddr::new(network.address, network.port),
+        if network.tls { "with" } else { "without" }
+    ))?;
     say(format!(
         "watchdogs: session {} ms, stream {} ms; safe state {}",
         config.watchdog_ms,

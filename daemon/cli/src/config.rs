@@ -1,23 +1,26 @@
 //! The config file. `docs/configuration.md` describes every key.
 
 mod joints;
+mod network;
 mod robot;
+mod sensor;
 mod values;
 
+pub use network::NetworkConfig;
 pub use robot::{DEFAULT_WIDTH_M, DriverConfig, RobotConfig};
 
 use anyhow::{Context, anyhow, ensure};
 use awpd_shm_layout::MAX_ROBOTS;
-use awpd_world::{Profile, SafeState};
+use awpd_world::{Profile, SafeState, Sensor};
+use network::NetworkTable;
 use robot::RobotTable;
 use serde::Deserialize;
 use std::fmt::Display;
 use std::io::Read;
-use std::net::{IpAddr, Ipv4Addr};
 use std::ops::Range;
 use std::path::Path;
 use toml::Spanned;
-use values::{Loopback, Whole};
+use values::{Rate, Whole};
 
 const MAX_FILE_BYTES: u64 = 4 << 20;
 /// A stop must never wait, and a chunk would be past by the time that a person had read it.
@@ -36,14 +39,15 @@ pub struct Config {
     pub max_duration_ms: u64,
     pub heartbeat_interval_ms: u64,
     pub reconnect_window_ms: u64,
-    pub address: IpAddr,
-    pub port: u16,
+    pub network: NetworkConfig,
     pub priority: u8,
     pub cpu: Option<usize>,
     pub audit_min_free_bytes: u64,
     pub audit_segment_bytes: u64,
     /// Arms and grippers, in the order of their lanes.
     pub robots: Vec<RobotConfig>,
+    pub sensors: Vec<Sensor>,
+    pub tap_rate_hz: Option<f64>,
 }
 
 #[derive(Default, Deserialize)]
@@ -55,10 +59,12 @@ struct File {
     mode: Option<Mode>,
     safety: Safety,
     sessions: Sessions,
-    network: Network,
+    network: NetworkTable,
     realtime: Realtime,
     audit: Audit,
     robot: Vec<Spanned<RobotTable>>,
+    sensor: Vec<sensor::SensorTable>,
+    tap: Option<Tap>,
 }
 
 #[derive(Deserialize)]
@@ -88,9 +94,8 @@ struct Sessions {
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
-struct Network {
-    address: Option<Loopback>,
-    port: Option<Whole<0, 65535>>,
+struct Tap {
+    rate_hz: Option<Rate>,
 }
 
 #[derive(Default, Deserialize)]
@@ -148,6 +153,8 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
         realtime,
         audit,
         mut robot,
+        sensor,
+        tap,
         ..
     } = toml::from_str(source.text)?;
     if robot.is_empty() {
@@ -207,8 +214,9 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
         max_duration_ms: safety.max_duration_ms.map_or(30_000, |ms| ms.0),
         heartbeat_interval_ms: sessions.heartbeat_interval_ms.map_or(5000, |ms| ms.0),
         reconnect_window_ms: sessions.reconnect_window_ms.map_or(30_000, |ms| ms.get_ref().0),
-        address: network.address.map_or(Ipv4Addr::LOCALHOST.into(), |address| address.0),
-        port: network.port.map_or(8710, |port| port.0 as u16),
+        network: network::resolve(source, network)?,
+        sensors: sensor::resolve(source, &sensor, &robots)?,
+        tap_rate_hz: tap.map(|tap| tap.rate_hz.map_or(100.0, |rate| rate.0)),
         priority: realtime.priority.map_or(80, |priority| priority.0 as u8),
         cpu: realtime.cpu.map(|cpu| cpu.0 as usize),
         audit_min_free_bytes: audit.min_free_mb.map_or(256, |mb| mb.0) * 1_000_000,

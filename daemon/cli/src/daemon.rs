@@ -7,10 +7,12 @@ mod state_dir;
 mod supervisor;
 mod timings;
 
-pub use state_dir::AUDIT_DIR;
+pub use state_dir::{AUDIT_DIR, create_once};
 
+use crate::certificates::Certificates;
 use crate::config::{Config, DriverConfig, RobotConfig};
 use crate::operator::Offer;
+use crate::status::BusAddress;
 use anyhow::{Context, bail};
 use attachments::Attacher;
 use awpd_control::NS_PER_MS;
@@ -18,7 +20,7 @@ use awpd_control::cycle::Watchdogs;
 use awpd_drivers::Driver;
 use awpd_drivers::mock::Mock;
 use awpd_drivers::sim::Sim;
-use awpd_gateway::link::Setup;
+use awpd_gateway::link::{Network, Setup};
 use awpd_os::mapping::Mapping;
 use awpd_os::{paths, socket};
 use awpd_rt::{Engine, Orders, Ports, Prepared, Privileges, Robot, Scheduling};
@@ -27,14 +29,15 @@ use latch::Latch;
 use operator_server::Overview;
 use state_dir::StateDir;
 use std::io;
-use std::net::{SocketAddr, TcpListener};
+use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::Path;
 use std::sync::atomic::Ordering;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
-use supervisor::Supervisor;
+use supervisor::{GatewayDesk, Supervisor};
 
 const UPKEEP_INTERVAL: Duration = Duration::from_millis(10);
+const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::Result<()> {
     let terminating = crate::catch_termination()?;
@@ -47,7 +50,10 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     awpd_os::cpu::keep_off(scheduling.cpu)?;
     let orders = Arc::<Orders>::default();
     let latch = Latch::open(&state, orders.clone())?;
-    let tcp = listen(SocketAddr::new(config.address, port.unwrap_or(config.port)))?;
+    let (tcp, udp) =
+        listen(SocketAddr::new(config.network.address, port.unwrap_or(config.network.port)))?;
+    let mut certificates = Certificates::open(&config.network, &state.path)?;
+    let awpd_bus::Address { root_path, prefix } = awpd_bus::Address::of(&state.path)?;
     let address = tcp.local_addr()?;
     let (arena, arena_fd) = Mapping::<Arena>::create("awpd-arena")?;
     let arena = Arc::new(arena);
@@ -71,7 +77,9 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
         [paths::CONTROL_SOCKET, paths::SHM_SOCKET].map(|name| socket::bind(&agents_dir, name));
     let attacher = Attacher::new(new_attachments, privileges, scheduling);
     let overview = Arc::new(Overview {
-        url: format!("ws://{address}"),
+        network: setup.network.clone(),
+        network_config: config.network.clone(),
+        bus: BusAddress { root_path, prefix },
         state_dir: state.path.clone(),
         offer: offer(&setup.world),
         disturbances: Mutex::new(disturbances),
@@ -84,7 +92,9 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
         gateway: Arc::default(),
     });
     lock(&overview.gateway.tokens).list = crate::tokens::load(&state.path)?;
-    let fds = [arena_fd, tcp.into(), control?.into(), shm?.into()];
+    *lock(&overview.gateway.certificate) = certificates.current()?;
+    keep_certificate_current(certificates, overview.gateway.clone())?;
+    let fds = [arena_fd, tcp.into(), udp.into(), control?.into(), shm?.into()];
     let mut supervisor =
         Supervisor::new(setup, fds, arena, orders.clone(), attacher, overview.gateway.clone());
 
@@ -99,7 +109,7 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         tracing::info!(
             "serving {}; the token is in {:?}",
-            overview.url,
+            overview.connection_string(),
             state.path.join(paths::AGENT_TOKEN)
         );
         while !terminating.load(Ordering::Relaxed) {
@@ -129,10 +139,43 @@ fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
-fn listen(address: SocketAddr) -> anyhow::Result<TcpListener> {
+fn keep_certificate_current(
+    mut certificates: Certificates,
+    desk: Arc<GatewayDesk>,
+) -> io::Result<()> {
+    let mut complaint = String::new();
+    let thread = std::thread::Builder::new().name("awpd-tls".into()).spawn(move || {
+        loop {
+            std::thread::sleep(CERTIFICATE_INTERVAL);
+            match certificates.current() {
+                Ok(current) => {
+                    complaint.clear();
+                    if std::mem::replace(&mut *lock(&desk.certificate), current.clone()) != current
+                    {
+                        tracing::info!("a new certificate is in use");
+                    }
+                }
+                Err(error) if complaint != format!("{error:#}") => {
+                    complaint = format!("{error:#}");
+                    tracing::warn!("the certificate stays as it was: {complaint}");
+                }
+                Err(_) => {}
+            }
+        }
+    });
+    thread.map(drop)
+}
+
+/// The same port for both, so that one number in a firewall or a URL is enough.
+fn listen(address: SocketAddr) -> anyhow::Result<(TcpListener, UdpSocket)> {
+    let bind = || {
+        let tcp = TcpListener::bind(address)?;
+        let udp = UdpSocket::bind(tcp.local_addr()?)?;
+        io::Result::Ok((tcp, udp))
+    };
     // The gateway of a daemon that was just killed holds the port for a moment.
     for _ in 0..50 {
-        match TcpListener::bind(address) {
+        match bind() {
             Err(error) if error.kind() == io::ErrorKind::AddrInUse => {
                 std::thread::sleep(UPKEEP_INTERVAL)
             }
@@ -162,6 +205,7 @@ fn offer(world: &awpd_world::Settings) -> Offer {
     let ([action_types, channels], embodiments) = (world.names(), world.embodiments.clone());
     Offer {
         embodiments,
+        sensors: world.sensors.clone(),
         action_types,
         channels,
         watchdog_ms: world.watchdog_ms,
@@ -223,7 +267,7 @@ fn gateway_setup(config: &Config, state: &StateDir, address: SocketAddr) -> Setu
             max_duration_ms: config.max_duration_ms,
             heartbeat_interval_ms: config.heartbeat_interval_ms,
             reconnect_window_ms: config.reconnect_window_ms,
-            stream_url: format!("ws://{address}{}", awpd_gateway::STREAM_PATH),
+            sensors: config.sensors.clone(),
             shm_socket: state
                 .path
                 .join(paths::AGENTS_DIR)
@@ -238,6 +282,13 @@ fn gateway_setup(config: &Config, state: &StateDir, address: SocketAddr) -> Setu
             segment_bytes: config.audit_segment_bytes,
         },
         tokens: Default::default(),
-        port: address.port(),
+        certificate: Default::default(),
+        network: Network {
+            address,
+            tls: config.network.tls,
+            origins: config.network.origins.clone(),
+        },
+        state_dir: state.path.clone(),
+        tap_rate_hz: config.tap_rate_hz,
     }
 }

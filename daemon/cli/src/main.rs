@@ -2,6 +2,7 @@
 
 mod approve;
 mod audit;
+mod certificates;
 mod check;
 mod config;
 mod daemon;
@@ -9,8 +10,10 @@ mod demo;
 mod disturb;
 mod evidence;
 mod init;
+mod kick;
 mod operator;
 mod scratch;
+mod sensor;
 mod status;
 mod tokens;
 
@@ -39,7 +42,7 @@ enum Command {
     Run {
         #[arg(long, value_name = "FILE")]
         config: Option<PathBuf>,
-        /// The TCP port; 0 picks a free one [default: 8710]
+        /// The TCP and UDP port; 0 picks a free one [default: 8710]
         #[arg(long, value_name = "N")]
         port: Option<u16>,
     },
@@ -57,6 +60,14 @@ enum Command {
     Estop,
     /// Release the e-stop; nothing moves until a new action arrives
     Release,
+    /// End a session; its robots stop and are free for the next
+    Kick {
+        /// A session's id, or that of a robot that it holds [default: the one session that holds any]
+        target: Option<String>,
+    },
+    /// Run a sensor's process
+    #[command(subcommand)]
+    Sensor(sensor::Command),
     /// Validate a config and its URDFs, and show the limits in force
     Check { file: PathBuf },
     /// Print a cautious config for a URDF
@@ -125,6 +136,8 @@ fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
         Command::Release => {
             operator::order(&state_dir, Request::Release).and_then(|()| say("e-stop released"))
         }
+        Command::Kick { target } => kick::run(&state_dir, target.as_deref()),
+        Command::Sensor(command) => sensor::run(&state_dir, command),
         Command::Check { file } => check::show(&config::load(Some(&file))?),
         Command::Audit(AuditCommand::Verify { dir }) => {
             audit::verify(&dir.unwrap_or(state_dir.join(daemon::AUDIT_DIR)))

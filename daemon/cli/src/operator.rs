@@ -4,7 +4,7 @@ use crate::status::Status;
 use anyhow::{Context, bail};
 use awpd_drivers::Disturbance;
 use awpd_os::socket;
-use awpd_world::Embodiment;
+use awpd_world::{Embodiment, Sensor};
 use serde::{Deserialize, Serialize};
 use std::path::Path;
 use std::time::Duration;
@@ -21,6 +21,8 @@ pub enum Request {
     Release,
     Offer,
     ReloadTokens,
+    /// With a session's id.
+    Kick(String),
     /// With the robot's index.
     Disturb(usize, Disturbance),
 }
@@ -29,6 +31,7 @@ pub enum Request {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Offer {
     pub embodiments: Vec<Embodiment>,
+    pub sensors: Vec<Sensor>,
     pub action_types: Vec<String>,
     pub channels: Vec<String>,
     pub watchdog_ms: u64,

@@ -2,13 +2,15 @@
 
 use crate::say;
 use awpd_rt::Privileges;
+use awpd_world::SessionSummary;
 use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
     pub url: String,
-    /// Always null: no WebTransport endpoint is served.
-    pub webtransport_url: Option<String>,
+    /// The URL with the pin of the daemon's key, if it has made its own certificate.
+    pub connection_string: String,
+    pub webtransport_url: String,
     pub rt_pid: u32,
     pub gateway_pid: Option<u32>,
     /// `estop`, `offline`, `moving` or `idle`, the first that applies to any robot.
@@ -23,7 +25,9 @@ pub struct Status {
     pub realtime_cpu: usize,
     pub robots: Vec<RobotStatus>,
     pub timing: Timing,
-    pub sessions: u64,
+    pub sessions: Vec<SessionSummary>,
+    pub sensors: Vec<SensorStatus>,
+    pub bus: BusAddress,
     pub gateway_restarts: u64,
     pub counters: Counters,
     pub audit: Audit,
@@ -38,6 +42,21 @@ pub struct RobotStatus {
     /// A joint or the tip that is outside its limits, and may only move back.
     pub outside: Option<String>,
     pub last_stop: Option<LastStop>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct SensorStatus {
+    pub id: String,
+    pub layout: String,
+    /// Why it gives no frames.
+    pub fault: Option<String>,
+}
+
+/// What iceoryx2 must be configured with to reach the sensors' services and the tap.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct BusAddress {
+    pub root_path: std::path::PathBuf,
+    pub prefix: String,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -100,9 +119,9 @@ pub fn show(status: &Status, json: bool) -> anyhow::Result<()> {
     if json {
         return say(serde_json::to_string(status)?);
     }
-    let row = |name: &str, text: String| say(format!("{name:14}{text}"));
+    let row = |name: &str, text: String| say(format!("{name:13} {text}"));
     row("state", status.state.clone())?;
-    row("url", status.url.clone())?;
+    row("connect to", status.connection_string.clone())?;
     let gateway = status.gateway_pid.map_or("restarting".into(), |pid| pid.to_string());
     row(
         "processes",
@@ -125,7 +144,14 @@ pub fn show(status: &Status, json: bool) -> anyhow::Result<()> {
             format!("{}; {} missed", status.timing.sense_to_act, status.timing.missed_replies),
         )?;
     }
-    row("sessions", status.sessions.to_string())?;
+    row("sessions", status.sessions.len().to_string())?;
+    for session in &status.sessions {
+        let role = match &session.embodiments[..] {
+            [] => "observes".into(),
+            held => format!("holds {}", held.join(", ")),
+        };
+        row("", format!("{session} {role}{}", if session.suspended { "; suspended" } else { "" }))?;
+    }
     let Counters { refused_connections, malformed_messages, dropped_frames, throttled_messages } =
         status.counters;
     row(
@@ -149,5 +175,7 @@ pub fn show(status: &Status, json: bool) -> anyhow::Result<()> {
             .iter()
             .try_for_each(|stop| row("", format!("last stop: {}", stop.message)))?;
     }
-    Ok(())
+    status.sensors.iter().try_for_each(|SensorStatus { id, layout, fault }| {
+        row(id, format!("{layout}: {}", fault.as_deref().unwrap_or("live")))
+    })
 }

@@ -15,7 +15,7 @@ use awpd_shm_layout::arena::{Arena, Journal};
 use awpd_shm_layout::records::GatewayReport;
 use awpd_shm_layout::ring::{Consumer, Position};
 use awpd_world::AuditHealth;
-use awpd_world::audit::{Body, Event};
+use awpd_world::audit::{Body, Event, Payload};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -51,7 +51,8 @@ impl Item {
         let held = match self {
             Self::Event(Event { body: Body::Message(text), .. }) => text.len(),
             Self::Event(Event {
-                body: Body::Frame { payload: bytes, .. } | Body::Garbage { bytes, .. },
+                body:
+                    Body::Frame { payload: Payload::Bytes(bytes), .. } | Body::Garbage { bytes, .. },
                 ..
             }) => bytes.len(),
             _ => 0,

@@ -1,20 +1,23 @@
-//! Who may open a WebSocket.
+//! Who may open a WebSocket, and which pages may connect at all.
 
+use crate::link::Network;
 use awpd_proto::SUBPROTOCOL;
-use awpd_world::{Credential, World};
+use awpd_world::{Credential, Peer, World};
+use std::net::IpAddr;
 use tokio_tungstenite::tungstenite::handshake::server::{ErrorResponse, Request, Response};
 use tokio_tungstenite::tungstenite::http::header::{
-    AUTHORIZATION, CONTENT_LENGTH, ORIGIN, SEC_WEBSOCKET_PROTOCOL, WWW_AUTHENTICATE,
+    AUTHORIZATION, CONTENT_LENGTH, HOST, ORIGIN, SEC_WEBSOCKET_PROTOCOL, WWW_AUTHENTICATE,
 };
+use tokio_tungstenite::tungstenite::http::uri::Authority;
 use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode};
 
-pub const STREAM_PATH: &str = "/stream";
+const STREAM_PATH: &str = "/stream";
 
 const UNKNOWN_TOKEN: &str =
     "this is not the daemon's agent.token, nor a token of its that is still valid";
 
 pub enum Purpose {
-    Control(Credential),
+    Control(Credential, Peer),
     /// With the session token that it presented.
     Stream(String),
 }
@@ -22,14 +25,37 @@ pub enum Purpose {
 pub struct Refusal(StatusCode, &'static str);
 
 pub struct Gate {
-    own_origins: [String; 3],
+    pub network: Network,
 }
 
 impl Gate {
-    pub fn new(port: u16) -> Self {
-        let own_origins =
-            ["127.0.0.1", "localhost", "[::1]"].map(|host| format!("http://{host}:{port}"));
-        Self { own_origins }
+    /// Any page that the operator has open may try to connect. Without TLS, the name in `host`
+    /// proves nothing: a page's own name can be made to point at loopback.
+    pub fn allows_origin(&self, origin: &str, host: &str) -> bool {
+        let is_own = match self.network.tls {
+            true => origin.strip_prefix("https://") == Some(host),
+            false => ["127.0.0.1", "localhost", "[::1]"]
+                .iter()
+                .any(|name| origin == format!("http://{name}:{}", self.network.address.port())),
+        };
+        is_own || self.network.origins.iter().any(|allowed| allowed == origin)
+    }
+
+    /// An agent can reach the endpoints by the name that it reached the control channel by, whatever
+    /// lies between. On the Unix socket it names no port.
+    fn peer(&self, host: &str, remote_address: Option<IpAddr>) -> Peer {
+        let (network, own) = (&self.network, self.network.local_address().to_string());
+        let named = host
+            .parse::<Authority>()
+            .ok()
+            .filter(|named| named.port().is_some() || remote_address.is_some());
+        let host = named.as_ref().map_or(own.as_str(), Authority::as_str);
+        Peer {
+            remote_address,
+            ws_url: network.url(host) + STREAM_PATH,
+            // UDP has no refusal from which to learn that `localhost` means the other IP version.
+            webtransport_url: network.webtransport_url(if network.tls { host } else { &own }),
+        }
     }
 
     pub fn admit(
@@ -37,6 +63,7 @@ impl Gate {
         request: &Request,
         response: &mut Response,
         world: &World,
+        remote_address: Option<IpAddr>,
     ) -> Result<Purpose, Refusal> {
         let texts = |name| {
             request.headers().get_all(name).into_iter().map(|value| value.to_str().unwrap_or("?"))
@@ -47,9 +74,12 @@ impl Gate {
                 "a URL takes no query; send the token as a header",
             ));
         }
-        // Any page that the operator has open may try to connect to loopback.
-        if !texts(ORIGIN).all(|origin| self.own_origins.iter().any(|own| own == origin)) {
-            return Err(Refusal(StatusCode::FORBIDDEN, "pages from other origins may not connect"));
+        let host = texts(HOST).next().unwrap_or_default();
+        if !texts(ORIGIN).all(|origin| self.allows_origin(origin, host)) {
+            return Err(Refusal(
+                StatusCode::FORBIDDEN,
+                "this page's origin is not in the config's network.origins",
+            ));
         }
         let protocols: Vec<_> =
             texts(SEC_WEBSOCKET_PROTOCOL).flat_map(|list| list.split(',')).map(str::trim).collect();
@@ -69,7 +99,16 @@ impl Gate {
                 .stream_session(token)
                 .map(|_| Purpose::Stream(token.into()))
                 .map_err(unauthorised)?,
-            "/" => Purpose::Control(world.authenticate(token).ok_or(unauthorised(UNKNOWN_TOKEN))?),
+            "/" => {
+                let credential = world.authenticate(token).ok_or(unauthorised(UNKNOWN_TOKEN))?;
+                if !world.has_room_for(&credential) {
+                    return Err(Refusal(
+                        StatusCode::TOO_MANY_REQUESTS,
+                        "this token has too many connections; close one",
+                    ));
+                }
+                Purpose::Control(credential, self.peer(host, remote_address))
+            }
             _ => return Err(Refusal(StatusCode::NOT_FOUND, "the control channel is at /")),
         };
         if !protocols.contains(&SUBPROTOCOL) {

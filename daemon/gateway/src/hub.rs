@@ -1,20 +1,25 @@
 //! Joins the world to the arena, the connections and the audit log.
 
 use crate::audit::{self, Log};
-use crate::link::Tokens;
+use crate::link::{ToMain, Tokens};
 use crate::outbox::{Item, Outbox};
 use crate::relay::Relay;
+use crate::sensors::{Report, Sensors};
 use awpd_os::clock::now_ns;
 use awpd_os::mapping::Mapping;
+use awpd_os::socket;
 use awpd_proto::frame;
+use awpd_shm_layout::MAX_ROBOTS;
 use awpd_shm_layout::arena::{Arena, MAX_RECORD_BYTES, TAG_FACT, TAG_FRAME, TAG_REQUEST};
 use awpd_shm_layout::records::{self, Fact, FrameNote, GatewayReport, Grant};
 use awpd_shm_layout::ring::{Consumer, Producer};
 use awpd_shm_layout::slot::Seen;
-use awpd_world::audit::{Body, Direction, Event};
-use awpd_world::{Binding, ConnectionId, Order, Output, SessionId, Settings, World};
+use awpd_world::audit::{Body, Direction, Event, Payload};
+use awpd_world::{Binding, ConnectionId, Order, OutFrame, Output, SessionId, Settings, World};
+use futures_util::FutureExt;
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
+use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
@@ -30,10 +35,28 @@ const RELAY_POLLING_NS: u64 = 250_000_000;
 
 pub type SharedHub = Rc<RefCell<Hub>>;
 
+/// Awaits a connection's next input, after giving the others a turn. Setpoints are passed on only
+/// when no input is waiting, so that of a burst that the network held up, only the newest moves the robot.
+pub async fn next_input<T>(hub: &SharedHub, input: impl Future<Output = T>) -> T {
+    tokio::task::yield_now().await;
+    let mut input = std::pin::pin!(input);
+    match input.as_mut().now_or_never() {
+        Some(waiting) => waiting,
+        None => {
+            hub.borrow_mut().pass_setpoints();
+            input.await
+        }
+    }
+}
+
 pub struct Hub {
     world: World,
     arena: Arc<Mapping<Arena>>,
     log: Log,
+    link: Rc<UnixStream>,
+    pub sensors: Sensors,
+    /// For each robot, the newest that has not been passed on.
+    setpoints: [Option<Vec<u8>>; MAX_ROBOTS],
     journal: Consumer,
     record_buffer: Box<[u8]>,
     requests: Producer,
@@ -52,7 +75,13 @@ pub struct Hub {
 }
 
 impl Hub {
-    pub fn share(settings: Settings, arena: Arc<Mapping<Arena>>, log: Log) -> SharedHub {
+    pub fn share(
+        settings: Settings,
+        arena: Arc<Mapping<Arena>>,
+        log: Log,
+        sensors: Sensors,
+        link: Rc<UnixStream>,
+    ) -> SharedHub {
         arena.grants.iter().for_each(|grant| grant.write_record(&Grant::default()));
         let stops = arena.lanes.each_ref().map(|lane| lane.stops.load());
         let entropy = Box::new(|bytes: &mut [u8]| {
@@ -65,6 +94,9 @@ impl Hub {
             requests: arena.requests.producer(),
             arena,
             log,
+            link,
+            sensors,
+            setpoints: Default::default(),
             record_buffer: vec![0; MAX_RECORD_BYTES].into(),
             states_read: 0,
             deferred: VecDeque::from([(audit::Item::CloseRecovered, 0, now_ns())]),
@@ -110,6 +142,10 @@ impl Hub {
             self.arena.wake_at_ns.store(wake_ns);
         }
         self.carry_out(now_ns);
+        if self.relayed_ns == now_ns {
+            self.pass_setpoints();
+        }
+        self.offer_sensor_orders(now_ns);
         outcome
     }
 
@@ -119,6 +155,56 @@ impl Hub {
         let outcome = act(&mut self.world, now_ns);
         self.carry_out(now_ns);
         outcome
+    }
+
+    /// Stamps and audits a frame that is about to be written. False if it must not be.
+    pub fn note_sent(&mut self, binding: Binding, frame: &mut OutFrame) -> bool {
+        self.with_world_as_is(|world, now_ns| {
+            frame.stamp(now_ns);
+            world.handle_frame_sent(now_ns, binding, frame)
+        })
+    }
+
+    fn pass_setpoints(&mut self) {
+        for (setpoint, lane) in self.setpoints.iter_mut().zip(&self.arena.lanes) {
+            setpoint.take().inspect(|frame| lane.setpoint.write(frame));
+        }
+    }
+
+    fn offer_sensor_orders(&mut self, now_ns: u64) {
+        self.sensors.offer(self.world.sensor_wants().filter_map(|want| {
+            match self.relays.get_mut(&want.connection) {
+                Some(relay) => relay.order(now_ns, want),
+                None => self
+                    .outboxes
+                    .get(&want.connection)?
+                    .is_ready_for(want.header.channel_id)
+                    .then_some((want, None)),
+            }
+        }));
+    }
+
+    pub fn take_sensor_report(&mut self, report: Report) {
+        match report {
+            Report::Frames { feed, wants, payload_sha256, payload } => {
+                self.sensors.reopen(feed);
+                self.with_world(|world, now_ns| {
+                    for want in wants {
+                        let payload = payload.clone().filter(|_| want.binding != Binding::Shm);
+                        world.handle_sensor_frame(now_ns, &want, payload_sha256, payload);
+                    }
+                });
+            }
+            Report::Fault { sensor, fault } => {
+                self.tell_main(&ToMain::SensorFault(sensor, fault.clone()));
+                self.with_world(|world, now_ns| world.handle_sensor_fault(now_ns, sensor, fault));
+            }
+        }
+    }
+
+    fn tell_main(&self, message: &ToMain) {
+        // If this fails the main process is dead, which the link's reader reports.
+        let _ = socket::send(&self.link, message, &[]);
     }
 
     pub fn set_tokens(&mut self, Tokens { version, list }: Tokens) {
@@ -132,8 +218,10 @@ impl Hub {
             SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i128;
         let health = self.log.health();
         self.with_world(|world, now_ns| world.handle_timers(now_ns, unix_ns, health));
-        let is_due = |(_, states, since_ns): &mut (_, u64, u64)| {
-            self.states_read >= *states + STATES_BEFORE_CLOSE
+        let is_due = |(item, states, since_ns): &mut (_, u64, u64)| {
+            let awaits_sensor =
+                matches!(item, audit::Item::Event(event) if self.sensors.may_report(event.session));
+            (self.states_read >= *states + STATES_BEFORE_CLOSE && !awaits_sensor)
                 || now_ns() >= *since_ns + CLOSE_WAIT_MAX_NS
         };
         while let Some((item, ..)) = self.deferred.pop_front_if(is_due) {
@@ -142,7 +230,6 @@ impl Hub {
         self.log.release_journal(&self.arena, &self.journal);
         let counters = self.world.counters();
         self.arena.report.write_record(&GatewayReport {
-            sessions: self.world.session_count() as u64,
             malformed_messages: counters.malformed_messages + self.unreadable_messages,
             dropped_frames: counters.dropped_frames + self.report.dropped_frames,
             ..self.log.report(self.report)
@@ -180,7 +267,7 @@ impl Hub {
                         Body::Frame {
                             binding,
                             header,
-                            payload: payload.into(),
+                            payload: Payload::Bytes(payload.into()),
                             verdict: note.verdict,
                         }
                     }
@@ -225,6 +312,7 @@ impl Hub {
                 Output::Admitted(session) => {
                     self.world.handle_admission_time(session, now_ns() - began_ns)
                 }
+                Output::Roster(roster) => self.tell_main(&ToMain::Roster(roster)),
                 Output::EStop => self.arena.estops.increment(),
                 Output::Grant(place, grant) => self.arena.grants[place].write_record(&grant),
                 Output::Audit(event @ Event { body: Body::Close(_), .. }) => {
@@ -250,9 +338,13 @@ impl Hub {
         match order {
             Order::Holder(session) => lane.holder.store(session),
             Order::HolderHeard { now_ns } => lane.holder_heard_ns.store(now_ns),
-            Order::StopWord(value) => lane.stops.store(value),
-            Order::Setpoint(frame) => lane.setpoint.write(&frame),
+            Order::StopWord(value) => {
+                self.setpoints[robot] = None;
+                lane.stops.store(value);
+            }
+            Order::Setpoint(frame) => self.setpoints[robot] = Some(frame),
             Order::Request(request, knots) => {
+                self.setpoints[robot] = None;
                 // The ring fills only if the real-time thread is frozen. The action then times out.
                 let pushed = self.requests.push(
                     &self.arena.requests,

@@ -1,13 +1,16 @@
 //! What is waiting to be written to one connection.
 
 use awpd_proto::frame::RESYNC;
-use awpd_world::OutFrame;
+use awpd_world::{Class, OutFrame};
 use std::cell::{Cell, RefCell};
 use std::collections::VecDeque;
+use std::time::{Duration, Instant};
 use tokio::sync::Notify;
 
 /// A peer that is this many frames behind on its reliable channels is cut off.
 const FRAMES_MAX: usize = 512;
+/// While one write takes longer than this, the peer is sent no sensor's frame.
+const STALLED_AFTER: Duration = Duration::from_millis(250);
 const CLOSE_POLICY_VIOLATION: u16 = 1008;
 
 pub enum Item {
@@ -21,20 +24,24 @@ pub struct Outbox {
     items: RefCell<VecDeque<Item>>,
     frames: Cell<usize>,
     text_bytes: Cell<usize>,
-    closing: Cell<bool>,
+    /// The channels that have a frame on its way into the transport.
+    writing: RefCell<Vec<u16>>,
+    /// Since when a transport with one queue for everything has been blocked.
+    pub blocked_since: Cell<Option<Instant>>,
+    closing: Cell<Option<&'static str>>,
     filled: Notify,
     closed: Notify,
 }
 
 impl Outbox {
     pub fn push(&self, mut item: Item) {
-        if self.closing.get() {
+        if self.closing.get().is_some() {
             return;
         }
         let mut items = self.items.borrow_mut();
         if let Item::Frame(frame) = &mut item {
             let same_channel = |item: &Item| matches!(item, Item::Frame(old) if old.header.channel_id == frame.header.channel_id);
-            let unsent = if frame.reliable || self.frames.get() == 0 {
+            let unsent = if frame.class == Class::Reliable || self.frames.get() == 0 {
                 None
             } else {
                 items.iter().rposition(same_channel)
@@ -50,8 +57,8 @@ impl Outbox {
         match &item {
             Item::Text(text) => self.text_bytes.update(|bytes| bytes + text.len()),
             Item::Frame(_) => {}
-            Item::Close(..) => {
-                self.closing.set(true);
+            Item::Close(_, reason) => {
+                self.closing.set(Some(reason));
                 self.closed.notify_one();
             }
         }
@@ -59,14 +66,34 @@ impl Outbox {
         self.filled.notify_one();
     }
 
+    /// The first item that is not behind a frame of its own channel.
     pub fn pop(&self) -> Option<Item> {
-        let item = self.items.borrow_mut().pop_front()?;
+        let (mut items, writing) = (self.items.borrow_mut(), self.writing.borrow());
+        let is_behind = |item: &Item| matches!(item, Item::Frame(frame) if writing.contains(&frame.header.channel_id));
+        let first = items.iter().position(|item| !is_behind(item))?;
+        let item = items.remove(first)?;
         match &item {
             Item::Text(text) => self.text_bytes.update(|bytes| bytes - text.len()),
             Item::Frame(_) => self.frames.update(|frames| frames - 1),
             Item::Close(..) => {}
         }
         Some(item)
+    }
+
+    pub fn begin_writing(&self, channel: u16) {
+        self.writing.borrow_mut().push(channel);
+    }
+
+    pub fn end_writing(&self, channel: u16) {
+        self.writing.borrow_mut().retain(|other| *other != channel);
+        self.filled.notify_one();
+    }
+
+    /// Whether a sensor's frame is worth making now. A peer that does not read then costs nothing.
+    pub fn is_ready_for(&self, channel: u16) -> bool {
+        let is_stalled =
+            self.blocked_since.get().is_some_and(|since| since.elapsed() > STALLED_AFTER);
+        !is_stalled && !self.writing.borrow().contains(&channel)
     }
 
     /// The size of the text messages that are waiting.
@@ -78,9 +105,10 @@ impl Outbox {
         self.filled.notified().await;
     }
 
-    /// Resolves once a `Close` has been pushed.
-    pub async fn closed(&self) {
+    /// Resolves once a `Close` has been pushed, to its reason.
+    pub async fn closed(&self) -> &'static str {
         self.closed.notified().await;
+        self.closing.get().unwrap_or_default()
     }
 }
 
@@ -97,8 +125,7 @@ mod tests {
             clock_origin_ns: 0,
             header,
             payload: [].into(),
-            reliable,
-            lane: None,
+            class: if reliable { Class::Reliable } else { Class::State { lane: None } },
         })
     }
 

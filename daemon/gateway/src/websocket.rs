@@ -1,26 +1,26 @@
 //! One WebSocket connection: a control channel, or a `ws` stream.
 
 use crate::handshake::{Gate, Purpose};
-use crate::hub::SharedHub;
+use crate::hub::{SharedHub, next_input};
 use crate::outbox::{Item, Outbox};
+use crate::places::Place;
 use crate::throttle::Throttle;
 use awpd_os::clock::now_ns;
 use awpd_proto::MAX_MESSAGE_BYTES;
-use awpd_world::{Binding, ConnectionId};
+use awpd_world::{Binding, ConnectionId, OutFrame};
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
-use std::os::fd::AsFd;
 use std::rc::Rc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 use tokio::io::{AsyncRead, AsyncWrite};
-use tokio::time::{sleep, timeout};
+use tokio::time::sleep;
+use tokio_tungstenite::tungstenite::protocol::frame::Frame;
+use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{Error, Message};
+use tokio_tungstenite::tungstenite::{Bytes, Error, Message};
 
-const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 /// How long a peer gets to take our close frame and answer it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-/// Frames in the kernel's buffer cannot be replaced by newer ones, so it is kept small.
-const SEND_BUFFER_BYTES: usize = 32 * 1024;
+const FRAGMENT_BYTES: usize = 64 * 1024;
 /// Nothing more is read from a peer while this much waits for it to read.
 const UNREAD_ANSWERS_MAX_BYTES: usize = 256 * 1024;
 const CLOSE_PROTOCOL_ERROR: u16 = 1002;
@@ -33,18 +33,17 @@ struct Connection {
     binding: Binding,
 }
 
-pub async fn serve(
+/// `stream` resolves once TLS, if any, is set up.
+pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     hub: SharedHub,
     gate: Rc<Gate>,
-    stream: impl AsyncRead + AsyncWrite + AsFd + Unpin,
-) {
-    let _ = rustix::net::sockopt::set_socket_send_buffer_size(&stream, SEND_BUFFER_BYTES);
-    let mut purpose = None;
+    mut place: Place,
+    stream: impl Future<Output = std::io::Result<S>>,
+) -> Option<()> {
+    let (mut purpose, remote_address) = (None, place.remote_address);
     let admit = |request: &_, mut response| {
-        purpose = Some(
-            hub.borrow_mut()
-                .with_world_as_is(|world, _| gate.admit(request, &mut response, world))?,
-        );
+        let admit = |world: &mut _, _| gate.admit(request, &mut response, world, remote_address);
+        purpose = Some(hub.borrow_mut().with_world_as_is(admit)?);
         Ok(response)
     };
     let config = WebSocketConfig::default()
@@ -52,23 +51,22 @@ pub async fn serve(
         .write_buffer_size(4 * 1024)
         .max_message_size(Some(MAX_MESSAGE_BYTES))
         .max_frame_size(Some(MAX_MESSAGE_BYTES));
-    let accepted = timeout(
-        HANDSHAKE_TIMEOUT,
-        tokio_tungstenite::accept_hdr_async_with_config(stream, admit, Some(config)),
-    )
-    .await;
-    let (Ok(Ok(socket)), Some(purpose)) = (accepted, purpose) else {
-        hub.borrow_mut().report.refused_connections += 1;
-        return;
+    let upgrade = async {
+        tokio_tungstenite::accept_hdr_async_with_config(stream.await.ok()?, admit, Some(config))
+            .await
+            .ok()
     };
+    let (socket, purpose) = (place.shake_hands(upgrade).await?, purpose?);
 
     let (id, outbox) = hub.borrow_mut().add_connection();
     let registered = hub.borrow_mut().with_world(|world, now_ns| match purpose {
-        Purpose::Control(credential) => {
-            world.handle_connect(now_ns, id, credential);
+        Purpose::Control(credential, peer) => {
+            world.handle_connect(now_ns, id, credential, peer);
             Ok(Binding::Inline)
         }
-        Purpose::Stream(token) => world.handle_ws_stream(now_ns, id, &token).map(|()| Binding::Ws),
+        Purpose::Stream(token) => {
+            world.handle_network_stream(now_ns, id, Binding::Ws, &token).map(|()| Binding::Ws)
+        }
     });
     if let Ok(binding) = registered {
         let connection = Connection { hub: hub.clone(), id, outbox, binding };
@@ -81,12 +79,13 @@ pub async fn serve(
         }
     }
     hub.borrow_mut().remove_connection(id);
+    Some(())
 }
 
 impl Connection {
     async fn read(&self, mut source: impl Stream<Item = Result<Message, Error>> + Unpin) {
         let mut throttle = Throttle::default();
-        while let Some(message) = source.next().await {
+        while let Some(message) = next_input(&self.hub, source.next()).await {
             let waiting_bytes = self.outbox.text_bytes();
             let received_bytes = match message {
                 Ok(message) => self.take(&message),
@@ -98,19 +97,15 @@ impl Connection {
                 }
                 Err(_) => return,
             };
-            match throttle
-                .charge(now_ns(), received_bytes + self.outbox.text_bytes() - waiting_bytes)
-            {
-                Some(pause) => {
-                    self.hub.borrow_mut().report.throttled_messages += 1;
-                    sleep(pause).await;
-                }
-                None => tokio::task::yield_now().await,
+            let charged_bytes = received_bytes + self.outbox.text_bytes() - waiting_bytes;
+            if let Some(pause) = throttle.charge(now_ns(), charged_bytes) {
+                self.hub.borrow_mut().report.throttled_messages += 1;
+                next_input(&self.hub, sleep(pause)).await;
             }
             while self.outbox.text_bytes() > UNREAD_ANSWERS_MAX_BYTES
                 || self.hub.borrow().is_backed_up()
             {
-                sleep(crate::TICK).await;
+                next_input(&self.hub, sleep(crate::TICK)).await;
             }
         }
     }
@@ -149,32 +144,55 @@ impl Connection {
     ) -> Result<(), Error> {
         loop {
             // An item is taken only once the sink is ready, so that a newer frame can still replace it.
+            self.outbox.blocked_since.set(Some(Instant::now()));
             std::future::poll_fn(|context| sink.poll_ready_unpin(context)).await?;
-            let message = match self.outbox.pop() {
-                Some(Item::Text(text)) => Message::text(text),
+            match self.outbox.pop() {
+                Some(Item::Text(text)) => sink.feed(Message::text(text)).await?,
                 Some(Item::Close(code, reason)) => {
-                    Message::Close(Some(CloseFrame { code: code.into(), reason: reason.into() }))
+                    sink.feed(Message::Close(Some(CloseFrame {
+                        code: code.into(),
+                        reason: reason.into(),
+                    })))
+                    .await?
                 }
                 Some(Item::Frame(mut frame)) => {
-                    let open = self.hub.borrow_mut().with_world_as_is(|world, now_ns| {
-                        frame.stamp(now_ns);
-                        world.handle_frame_sent(now_ns, self.binding, &frame)
-                    });
-                    match (open, self.binding) {
-                        (false, _) => continue,
-                        (true, Binding::Inline) => {
-                            Message::text(frame.header.to_inline("obs.frame", &frame.payload))
-                        }
-                        (true, _) => Message::binary(frame.header.to_vec(&frame.payload)),
+                    if self.hub.borrow_mut().note_sent(self.binding, &mut frame) {
+                        self.write_frame(&mut sink, frame).await?;
                     }
                 }
                 None => {
                     sink.flush().await?;
+                    self.outbox.blocked_since.set(None);
                     self.outbox.filled().await;
-                    continue;
                 }
-            };
-            sink.feed(message).await?;
+            }
         }
+    }
+
+    /// A large frame goes in fragments, between which the other connections are served.
+    async fn write_frame(
+        &self,
+        sink: &mut (impl Sink<Message, Error = Error> + Unpin),
+        OutFrame { header, payload, .. }: OutFrame,
+    ) -> Result<(), Error> {
+        let (mut kind, mut rest) = match self.binding {
+            Binding::Inline => (Data::Text, Bytes::from(header.to_inline("obs.frame", &payload))),
+            _ => (Data::Binary, header.to_vec(&payload).into()),
+        };
+        drop(payload);
+        self.outbox.begin_writing(header.channel_id);
+        while rest.len() > FRAGMENT_BYTES {
+            sink.send(Message::Frame(Frame::message(
+                rest.split_to(FRAGMENT_BYTES),
+                OpCode::Data(kind),
+                false,
+            )))
+            .await?;
+            kind = Data::Continue;
+            tokio::task::yield_now().await;
+        }
+        sink.feed(Message::Frame(Frame::message(rest, OpCode::Data(kind), true))).await?;
+        self.outbox.end_writing(header.channel_id);
+        Ok(())
     }
 }

@@ -5,4 +5,8 @@ pub mod cpu;
 #[allow(unsafe_code)]
 pub mod mapping;
 pub mod paths;
+#[allow(unsafe_code)]
+pub mod shelves;
 pub mod socket;
+#[allow(unsafe_code)]
+pub mod video;

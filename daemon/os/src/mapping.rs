@@ -29,9 +29,7 @@ unsafe impl<T: Region> Sync for Mapping<T> {}
 impl<T: Region> Mapping<T> {
     /// Makes a zeroed region of fixed size, and the descriptor with which others can map it.
     pub fn create(name: &str) -> io::Result<(Self, OwnedFd)> {
-        let fd = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
-        rustix::fs::ftruncate(&fd, size_of::<T>() as u64)?;
-        fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW)?;
+        let fd = fixed_memfd(name, size_of::<T>())?;
         let mapping = Self::map(&fd, Access::ReadWrite)?;
         mapping.magic().store(u64::from_le_bytes(T::MAGIC));
         Ok((mapping, fd))
@@ -47,8 +45,7 @@ impl<T: Region> Mapping<T> {
     }
 
     fn map(fd: impl AsFd, access: Access) -> io::Result<Self> {
-        let fixed = fcntl_get_seals(&fd)?.contains(SealFlags::SHRINK);
-        if !fixed || fstat(&fd)?.st_size as usize != size_of::<T>() {
+        if fixed_size_bytes(&fd)? != size_of::<T>() {
             return Err(mismatch());
         }
         let protection = match access {
@@ -94,6 +91,19 @@ impl<T: Region> Drop for Mapping<T> {
         // SAFETY: the range is exactly this mapping, and no reference into it outlives `self`.
         let _ = unsafe { rustix::mm::munmap(self.region.as_ptr().cast(), size_of::<T>()) };
     }
+}
+
+/// A zeroed memfd that can neither shrink nor grow. Its pages take no memory until they are used.
+pub fn fixed_memfd(name: &str, size_bytes: usize) -> io::Result<OwnedFd> {
+    let fd = rustix::fs::memfd_create(name, MemfdFlags::CLOEXEC | MemfdFlags::ALLOW_SEALING)?;
+    rustix::fs::ftruncate(&fd, size_bytes as u64)?;
+    fcntl_add_seals(&fd, SealFlags::SHRINK | SealFlags::GROW)?;
+    Ok(fd)
+}
+
+pub(crate) fn fixed_size_bytes(fd: impl AsFd) -> io::Result<usize> {
+    let fixed = fcntl_get_seals(&fd)?.contains(SealFlags::SHRINK);
+    fixed.then_some(fstat(&fd)?.st_size as usize).ok_or_else(mismatch)
 }
 
 /// Forbids new writable mappings, `write`, hole-punching and further seals. Mappings that are

@@ -20,7 +20,8 @@ pub enum FromAgent {
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "type", rename_all = "snake_case")]
 pub enum FromDaemon {
-    /// Comes with four descriptors: the packed observations and commands, then the JSON ones.
+    /// Comes with five descriptors: the packed observations and commands, the gateway's two
+    /// regions, and the sensors' frames.
     Regions {
         /// The daemon's `CLOCK_MONOTONIC` at the session clock's zero.
         clock_origin_ns: u64,

@@ -81,6 +81,22 @@ impl Header {
     /// Writes the binary frame into `buffer`. `None` if it does not fit.
     #[inline]
     pub fn encode<'b>(&self, payload: &[u8], buffer: &'b mut [u8]) -> Option<&'b [u8]> {
+        let mut out = self.start(payload.len(), buffer)?;
+        out.put(payload);
+        out.finish()
+    }
+
+    /// What goes before a payload of this length, for one that is too large to copy again.
+    pub fn encode_head<'b>(
+        &self,
+        payload_bytes: usize,
+        buffer: &'b mut [u8; MAX_OVERHEAD_BYTES],
+    ) -> &'b [u8] {
+        self.start(payload_bytes, buffer).and_then(Writer::finish).unwrap_or_default()
+    }
+
+    #[inline]
+    fn start<'b>(&self, payload_bytes: usize, buffer: &'b mut [u8]) -> Option<Writer<'b>> {
         let extensions = [self.tick, self.ts_sim_ns.map(i64::cast_unsigned), self.ts_send_ns];
         let count = extensions.iter().flatten().count();
         let mut out = Writer::new(buffer);
@@ -89,7 +105,7 @@ impl Header {
         out.put(&self.channel_id.to_le_bytes());
         out.put(&self.seq.to_le_bytes());
         out.put(&self.ts_mono_ns.to_le_bytes());
-        out.put(&u32::try_from(payload.len()).ok()?.to_le_bytes());
+        out.put(&u32::try_from(payload_bytes).ok()?.to_le_bytes());
         if count > 0 {
             out.put(&((count * EXTENSION_BYTES) as u16).to_le_bytes());
         }
@@ -99,8 +115,7 @@ impl Header {
                 out.put(&value.to_le_bytes());
             }
         }
-        out.put(payload);
-        out.finish()
+        Some(out)
     }
 
     pub fn to_vec(&self, payload: &[u8]) -> Vec<u8> {

@@ -6,6 +6,8 @@ pub mod lifecycle;
 pub mod messages;
 pub mod packed;
 pub mod rpc;
+pub mod sensor;
+pub mod webtransport;
 
 pub const PROTOCOL_VERSION: &str = "0.1";
 pub const SUBPROTOCOL: &str = "awp";

@@ -31,6 +31,12 @@ pub struct Event {
 }
 
 #[derive(Clone, Debug)]
+pub enum Payload {
+    Bytes(Arc<[u8]>),
+    Sha256([u8; 32]),
+}
+
+#[derive(Clone, Debug)]
 pub enum Body {
     /// Starts the log.
     Open {
@@ -41,7 +47,7 @@ pub enum Body {
     Frame {
         binding: Binding,
         header: Header,
-        payload: Arc<[u8]>,
+        payload: Payload,
         verdict: Verdict,
     },
     /// Bytes that should have been a frame.

@@ -1,5 +1,7 @@
 //! What the world offers: its embodiments, channels and action types.
 
+use crate::sensors::{Feed, Sensor, feeds};
+use awpd_control::PERIOD_NS;
 use awpd_control::chain::Pose;
 use awpd_control::model::Model;
 use awpd_proto::messages::Preempt;
@@ -66,12 +68,11 @@ pub struct Settings {
     pub max_duration_ms: u64,
     pub heartbeat_interval_ms: u64,
     pub reconnect_window_ms: u64,
-    /// The URL of the `ws` stream endpoint.
-    pub stream_url: String,
     /// The path of the socket on which sessions attach to shared memory.
     pub shm_socket: String,
     /// In the order of the arena's lanes.
     pub embodiments: Vec<Embodiment>,
+    pub sensors: Vec<Sensor>,
 }
 
 /// In the order in which the manifest declares them.
@@ -84,30 +85,13 @@ pub enum ChannelKind {
     PackedProprio,
     Servo,
     PackedServo,
+    /// With the index of its feed.
+    Sensor(usize),
 }
 
 impl ChannelKind {
-    pub fn modality(self) -> &'static str {
-        match self {
-            Self::Proprio | Self::Transforms => "proprio/json",
-            Self::ArmState | Self::GripperState => "text/event+json",
-            Self::PackedProprio => packed::PROPRIO_MODALITY,
-            Self::Servo => "servo/json",
-            Self::PackedServo => packed::SERVO_MODALITY,
-        }
-    }
-
-    pub fn max_rate_hz(self) -> f64 {
-        match self {
-            Self::ArmState | Self::GripperState => 10.0,
-            Self::Transforms => 100.0,
-            _ => 1000.0,
-        }
-    }
-
-    /// For a subscriber that names no rate.
-    pub fn default_rate_hz(self) -> f64 {
-        self.max_rate_hz().min(100.0)
+    pub fn feed(self) -> Option<usize> {
+        if let Self::Sensor(feed) = self { Some(feed) } else { None }
     }
 
     pub fn is_reliable(self) -> bool {
@@ -133,8 +117,19 @@ pub struct Channel {
     pub id: u16,
     pub name: String,
     pub kind: ChannelKind,
-    /// Whose samples it carries. `awp.tf` is timed by the first arm and carries all.
+    /// Whose samples it carries. `awp.tf` is timed by the first arm and carries all. A sensor's has none.
     pub robot: usize,
+    pub modality: &'static str,
+    pub max_rate_hz: f64,
+    /// How far apart its source takes samples.
+    pub sample_period_ns: u64,
+}
+
+impl Channel {
+    /// For a subscriber that names no rate.
+    pub fn default_rate_hz(&self) -> f64 {
+        self.max_rate_hz.min(100.0)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -183,15 +178,24 @@ pub struct ActionType {
 
 pub struct Catalog {
     pub settings: Settings,
+    pub feeds: Vec<Feed>,
     pub channels: Vec<Channel>,
     pub action_types: Vec<ActionType>,
     pub manifest: Value,
 }
 
+impl Embodiment {
+    /// The ids of an arm's frames.
+    pub fn frames(&self) -> impl Iterator<Item = String> {
+        crate::manifest::moving_frames(self).into_iter().flatten()
+    }
+}
+
 impl Settings {
     /// The names of the action types, and of the observation channels.
     pub fn names(&self) -> [Vec<String>; 2] {
-        let Catalog { channels, action_types, .. } = Catalog::new(self.clone());
+        let (channels, action_types) =
+            (channels(&self.embodiments, &self.sensors), action_types(self));
         let observed = channels.into_iter().filter(|channel| !channel.kind.is_command());
         [
             action_types.into_iter().map(|kind| kind.name).collect(),
@@ -200,56 +204,77 @@ impl Settings {
     }
 }
 
+/// Every channel, numbered in the order in which the manifest declares them.
+pub fn channels(embodiments: &[Embodiment], sensors: &[Sensor]) -> Vec<Channel> {
+    use ChannelKind as C;
+    let (feeds, mut named) = (feeds(sensors), vec![("awp.tf".into(), C::Transforms, 0)]);
+    for (robot, Embodiment { kind, prefix, .. }) in embodiments.iter().enumerate() {
+        let its_own: &[_] = match kind {
+            EmbodimentKind::Arm => &[
+                ("proprio", C::Proprio),
+                ("arm_state", C::ArmState),
+                ("proprio_packed", C::PackedProprio),
+                ("servo_arm", C::Servo),
+                ("servo_arm_packed", C::PackedServo),
+            ],
+            EmbodimentKind::Gripper => &[("gripper_state", C::GripperState)],
+        };
+        named.extend(its_own.iter().map(|&(name, kind)| (format!("{prefix}{name}"), kind, robot)));
+    }
+    named.extend((0..).zip(&feeds).map(|(index, feed)| (feed.name.clone(), C::Sensor(index), 0)));
+    named.sort_by_key(|(_, kind, _)| *kind);
+    let channel = |(id, (name, kind, robot))| {
+        let (modality, max_rate_hz) = match kind {
+            C::Proprio => ("proprio/json", 1000.0),
+            C::Transforms => ("proprio/json", 100.0),
+            C::ArmState | C::GripperState => ("text/event+json", 10.0),
+            C::PackedProprio => (packed::PROPRIO_MODALITY, 1000.0),
+            C::Servo => ("servo/json", 1000.0),
+            C::PackedServo => (packed::SERVO_MODALITY, 1000.0),
+            C::Sensor(feed) => (feeds[feed].layout.modality(), sensors[feeds[feed].sensor].rate_hz),
+        };
+        let sample_period_ns = kind.feed().map_or(PERIOD_NS, |_| (1e9 / max_rate_hz) as u64);
+        Channel { id, name, kind, robot, modality, max_rate_hz, sample_period_ns }
+    };
+    (1..).zip(named).map(channel).collect()
+}
+
+fn action_types(settings: &Settings) -> Vec<ActionType> {
+    use ActionKind as A;
+    let mut action_types = Vec::new();
+    for (robot, Embodiment { kind, prefix, model, .. }) in settings.embodiments.iter().enumerate() {
+        let its_own: &[_] = match kind {
+            EmbodimentKind::Arm => &[
+                ("move_to_pose", A::MoveToPose),
+                ("move_joints", A::MoveJoints),
+                ("stop", A::Stop),
+                ("servo", A::Servo),
+                ("follow_chunk", A::FollowChunk),
+                ("park", A::Park),
+                ("impedance", A::Impedance),
+            ],
+            EmbodimentKind::Gripper => &[("gripper_move", A::GripperMove)],
+        };
+        let offered = its_own
+            .iter()
+            .filter(|(_, kind)| *kind != A::Impedance || model.torque_limits.is_some());
+        action_types.extend(offered.map(|&(name, kind)| {
+            let requires_approval = settings.requires_approval.iter().any(|gated| gated == name);
+            ActionType { name: format!("{prefix}{name}"), kind, robot, requires_approval }
+        }));
+    }
+    action_types
+}
+
 impl Catalog {
     pub fn new(settings: Settings) -> Self {
-        use {ActionKind as A, ChannelKind as C};
-        let (mut channels, mut action_types) = (Vec::new(), Vec::new());
-        for (robot, Embodiment { kind, prefix, model, .. }) in
-            settings.embodiments.iter().enumerate()
-        {
-            let (its_channels, its_types): (&[_], &[_]) = match kind {
-                EmbodimentKind::Arm => (
-                    &[
-                        ("proprio", C::Proprio),
-                        ("arm_state", C::ArmState),
-                        ("proprio_packed", C::PackedProprio),
-                        ("servo_arm", C::Servo),
-                        ("servo_arm_packed", C::PackedServo),
-                    ],
-                    &[
-                        ("move_to_pose", A::MoveToPose),
-                        ("move_joints", A::MoveJoints),
-                        ("stop", A::Stop),
-                        ("servo", A::Servo),
-                        ("follow_chunk", A::FollowChunk),
-                        ("park", A::Park),
-                        ("impedance", A::Impedance),
-                    ],
-                ),
-                EmbodimentKind::Gripper => {
-                    (&[("gripper_state", C::GripperState)], &[("gripper_move", A::GripperMove)])
-                }
-            };
-            let named = |name| format!("{prefix}{name}");
-            channels.extend(its_channels.iter().map(|&(name, kind)| Channel {
-                id: 0,
-                name: named(name),
-                kind,
-                robot,
-            }));
-            let offered = its_types
-                .iter()
-                .filter(|(_, kind)| *kind != A::Impedance || model.torque_limits.is_some());
-            action_types.extend(offered.map(|&(name, kind)| {
-                let requires_approval =
-                    settings.requires_approval.iter().any(|gated| gated == name);
-                ActionType { name: named(name), kind, robot, requires_approval }
-            }));
-        }
-        channels.push(Channel { id: 0, name: "awp.tf".into(), kind: C::Transforms, robot: 0 });
-        channels.sort_by_key(|channel| channel.kind);
-        channels.iter_mut().zip(1..).for_each(|(channel, id)| channel.id = id);
-        let mut catalog = Self { settings, channels, action_types, manifest: Value::Null };
+        let mut catalog = Self {
+            feeds: feeds(&settings.sensors),
+            channels: channels(&settings.embodiments, &settings.sensors),
+            action_types: action_types(&settings),
+            settings,
+            manifest: Value::Null,
+        };
         catalog.manifest = crate::manifest::manifest(&catalog);
         catalog
     }
@@ -260,6 +285,10 @@ impl Catalog {
 
     pub fn model(&self, robot: usize) -> &Model {
         &self.embodiment(robot).model
+    }
+
+    pub fn sensor(&self, feed: usize) -> &Sensor {
+        &self.settings.sensors[self.feeds[feed].sensor]
     }
 
     pub fn channel(&self, id: u16) -> Option<&Channel> {
@@ -279,8 +308,10 @@ impl Catalog {
     }
 
     pub fn belongs_to(&self, channel: &Channel, robot: usize) -> bool {
+        let is_arm = self.embodiment(robot).kind == EmbodimentKind::Arm;
         match channel.kind {
-            ChannelKind::Transforms => self.embodiment(robot).kind == EmbodimentKind::Arm,
+            ChannelKind::Transforms => is_arm,
+            ChannelKind::Sensor(feed) => self.sensor(feed).robot.map_or(is_arm, |own| own == robot),
             _ => channel.robot == robot,
         }
     }

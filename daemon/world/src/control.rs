@@ -5,26 +5,39 @@ use crate::credentials::Credential;
 use crate::output::{ConnectionId, Order, Output, SessionId};
 use crate::session::Session;
 use crate::{Binding, NS_PER_MS, World};
+use awpd_proto::lifecycle::Reason;
 use awpd_proto::messages::{Initialize, Ping, Pong};
 use awpd_proto::rpc::{self, Code, Error, Message};
 use awpd_proto::{PROTOCOL_VERSION, frame};
 use serde::Serialize;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
+use std::net::IpAddr;
 
 /// A connection without a session is dropped after this much silence.
 const IDLE_CONNECTION_NS: u64 = 60_000 * NS_PER_MS;
+const AGENT_NAME_CHARS_MAX: usize = 64;
 const CLOSE_GOING_AWAY: u16 = 1001;
 pub const CLOSE_PROTOCOL_ERROR: u16 = 1002;
 
+/// Where a control connection comes from, and how that agent can reach the stream endpoints.
+#[derive(Clone, Debug)]
+pub struct Peer {
+    /// `None` on this machine.
+    pub remote_address: Option<IpAddr>,
+    pub ws_url: String,
+    pub webtransport_url: String,
+}
+
 pub struct Connection {
     pub credential: Credential,
+    pub peer: Peer,
     pub agent: Option<Initialize>,
     pub session: Option<SessionId>,
     had_session: bool,
     /// The `initialize` exchange, for the audit log of each session that follows.
     greeting: Vec<(Direction, String)>,
-    heard_ns: u64,
+    pub heard_ns: u64,
 }
 
 /// A request that is owed an answer.
@@ -45,10 +58,17 @@ pub fn parse<T: DeserializeOwned>(params: &Value) -> Result<T, Error> {
 
 impl World {
     /// Takes a control connection that has shown a valid bearer token.
-    pub fn handle_connect(&mut self, now_ns: u64, id: ConnectionId, credential: Credential) {
+    pub fn handle_connect(
+        &mut self,
+        now_ns: u64,
+        id: ConnectionId,
+        credential: Credential,
+        peer: Peer,
+    ) {
         self.set_time(now_ns);
         let connection = Connection {
             credential,
+            peer,
             agent: None,
             session: None,
             had_session: false,
@@ -154,6 +174,7 @@ impl World {
             "obs.subscribe" => (Self::subscribe, false),
             "obs.unsubscribe" => (Self::unsubscribe, false),
             "world.reset" => (Self::start_reset, false),
+            "x-awpd.stop" => (Self::stop_all, true),
             "x-awpd.estop" => {
                 self.out.push(Output::EStop);
                 self.reply(call, &json!({}));
@@ -221,6 +242,15 @@ impl World {
         Ok(())
     }
 
+    /// What the stop word is on shared memory: it needs no basis, rate allowance or action id.
+    fn stop_all(&mut self, call: &Call, id: SessionId, _params: &Value) -> Result<(), Error> {
+        for robot in self.sessions[&id].robots.clone() {
+            self.abort_all(robot, Reason::CancelledByAgent);
+        }
+        self.reply(call, &json!({}));
+        Ok(())
+    }
+
     fn refuse_integer(&mut self, id: ConnectionId, message: Message, field: &str) {
         self.counters.malformed_messages += 1;
         let request = if let Message::Request { id, .. } = message { id } else { Value::Null };
@@ -249,7 +279,10 @@ impl World {
             return;
         };
         (connection.session, connection.had_session) = (Some(session.id), true);
-        session.connection = Some(call.connection);
+        (session.connection, session.peer) = (Some(call.connection), connection.peer.clone());
+        if let Some(Initialize { agent, .. }) = &connection.agent {
+            session.agent = agent.name.chars().take(AGENT_NAME_CHARS_MAX).collect();
+        }
         let request = (Direction::Agent, call.text.to_owned());
         for (direction, text) in connection.greeting.iter().cloned().chain([request]) {
             session.audit(&mut self.out, self.now_ns, direction, Body::Message(text));
@@ -259,6 +292,7 @@ impl World {
             .robots
             .iter()
             .for_each(|robot| self.out.order(*robot, Order::HolderHeard { now_ns }));
+        self.publish_roster();
     }
 
     pub(crate) fn reply(&mut self, call: &Call, result: &impl Serialize) {
@@ -288,8 +322,13 @@ impl World {
         }
     }
 
+    /// After this much silence, a session's connection counts as lost.
+    pub(crate) fn silence_max_ns(&self) -> u64 {
+        3 * self.catalog.settings.heartbeat_interval_ms * NS_PER_MS
+    }
+
     pub(crate) fn drop_silent_connections(&mut self) {
-        let lost_ns = 3 * self.catalog.settings.heartbeat_interval_ms * NS_PER_MS;
+        let lost_ns = self.silence_max_ns();
         let silent = self.connections.iter().filter(|(_, connection)| {
             let limit_ns = if connection.session.is_some() { lost_ns } else { IDLE_CONNECTION_NS };
             // An approver only listens.

@@ -13,6 +13,9 @@ use subtle::ConstantTimeEq;
 /// A session whose grants have ended is closed after this long.
 pub const GRACE_NS: u64 = 10_000 * NS_PER_MS;
 
+/// Control connections, and sessions, that one scoped token may have.
+pub const USES_MAX: usize = 16;
+
 /// A token that an operator made. A list that is absent allows everything.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ScopedToken {
@@ -43,6 +46,10 @@ fn allows(names: &Option<Vec<String>>, name: &str) -> bool {
 }
 
 impl Credential {
+    pub(crate) fn is_used_up<'c>(&self, in_use: impl Iterator<Item = &'c Self>) -> bool {
+        matches!(self, Self::Scoped(_)) && in_use.filter(|used| *used == self).count() >= USES_MAX
+    }
+
     pub(crate) fn allows_embodiment(&self, id: &str) -> bool {
         !matches!(self, Self::Scoped(token) if !allows(&token.embodiments, id))
     }
@@ -54,13 +61,15 @@ impl Credential {
             && (kind.kind != ActionKind::Impedance || token.action_types.is_some())
     }
 
-    /// A packed channel goes with its JSON twin.
+    /// A packed channel goes with its JSON twin, and a JPEG one with its sensor.
     pub(crate) fn allows_channel(&self, catalog: &Catalog, channel: &Channel) -> bool {
         let Self::Scoped(token) = self else { return true };
         let twin = catalog
             .channel_of(channel.robot, ChannelKind::Proprio)
             .filter(|_| channel.kind == ChannelKind::PackedProprio);
-        [channel].into_iter().chain(twin).any(|channel| allows(&token.channels, &channel.name))
+        let sensor = channel.kind.feed().map(|feed| &catalog.sensor(feed).id);
+        let names = [channel].into_iter().chain(twin).map(|channel| &channel.name);
+        names.chain(sensor).any(|name| allows(&token.channels, name))
     }
 }
 
@@ -80,6 +89,11 @@ impl World {
         let (_, credential) =
             known.find(|(known, _)| known.as_bytes().ct_eq(digest.as_bytes()).into())?;
         self.time_left_ns(&credential).is_ok().then_some(credential)
+    }
+
+    /// Whether one more control connection may use this credential.
+    pub fn has_room_for(&self, credential: &Credential) -> bool {
+        !credential.is_used_up(self.connections.values().map(|connection| &connection.credential))
     }
 
     /// How much longer a credential lasts; `None` if for ever.

@@ -20,16 +20,23 @@ mod params;
 mod parking;
 mod payloads;
 mod reset;
+mod roster;
+mod sensors;
 mod session;
 mod sessions;
+mod setpoints;
 mod streams;
 mod telemetry;
 
-pub use catalog::{Embodiment, EmbodimentKind, Profile, SafeState, Settings};
+pub use catalog::{Embodiment, EmbodimentKind, Profile, SafeState, Settings, channels};
+pub use control::Peer;
 pub use credentials::{Credential, ScopedToken, sha256_hex};
-pub use output::{ConnectionId, Order, OutFrame, Output, SessionId};
+pub use output::{Class, ConnectionId, Order, OutFrame, Output, SessionId};
+pub use roster::SessionSummary;
+pub use sensors::{Feed, Sensor, Want, feeds};
 pub use streams::{Binding, ShmTicket};
 
+use awpd_proto::webtransport::Fingerprints;
 use awpd_shm_layout::records::RobotState;
 use catalog::Catalog;
 use control::Connection;
@@ -65,6 +72,9 @@ pub struct World {
     catalog: Catalog,
     entropy: Entropy,
     tokens: Vec<ScopedToken>,
+    fingerprints: Fingerprints,
+    /// For each sensor, why it gives no frames.
+    sensor_faults: Vec<Option<String>>,
     now_ns: u64,
     /// Unix time less monotonic time.
     unix_offset_ns: i128,
@@ -89,6 +99,8 @@ impl World {
                 .copied()
                 .map(Robot::new)
                 .collect(),
+            sensor_faults: vec![None; settings.sensors.len()],
+            fingerprints: Fingerprints::default(),
             catalog: Catalog::new(settings),
             entropy,
             tokens: Vec::new(),
@@ -123,10 +135,6 @@ impl World {
         self.counters
     }
 
-    pub fn session_count(&self) -> usize {
-        self.sessions.len()
-    }
-
     /// Takes a robot's newest state. Give it before the facts that were read with it.
     pub fn handle_state(&mut self, now_ns: u64, robot: usize, state: &RobotState) {
         self.set_time(now_ns);
@@ -146,6 +154,7 @@ impl World {
         self.drop_silent_connections();
         self.end_lapsed_grants();
         self.run_session_timers();
+        self.report_sensor_faults();
         (0..self.robots.len()).for_each(|robot| self.run_action_timers(robot));
         self.advance();
     }

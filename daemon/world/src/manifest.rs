@@ -9,6 +9,7 @@ use awpd_control::chain::quaternion;
 use awpd_control::envelope::Aabb;
 use awpd_control::model::{Joint, Model};
 use awpd_control::path::MAX_KNOTS;
+use awpd_proto::sensor::{ImageFormat, Layout};
 use serde_json::{Map, Value, json};
 
 const POSE_SCHEMA: &str =
@@ -150,7 +151,10 @@ fn joint_names(model: &Model, keep: impl Fn(&Joint) -> bool) -> Vec<&str> {
     model.joints.iter().filter(|joint| keep(joint)).map(|joint| joint.name.as_str()).collect()
 }
 
-fn channel(catalog: &Catalog, Channel { name, kind, robot, .. }: &Channel) -> Value {
+fn channel(
+    catalog: &Catalog,
+    Channel { name, kind, robot, modality, max_rate_hz, .. }: &Channel,
+) -> Value {
     let Embodiment { id, prefix, model, .. } = catalog.embodiment(*robot);
     let frame = format!("{prefix}base");
     let (turning, sliding) =
@@ -184,21 +188,41 @@ fn channel(catalog: &Catalog, Channel { name, kind, robot, .. }: &Channel) -> Va
             "phase": {"enum": ["idle", "moving"]}, "width_m": number, "action_id": nullable("string"),
         })),
         ChannelKind::Transforms => json!({"fields": ["transforms"]}),
+        ChannelKind::Sensor(feed) => sensor_schema(catalog, *feed),
     };
     if schema.get("joints").is_some() && !sliding.is_empty() {
         schema["sliding_joints"] = sliding.into();
     }
     let mut declared = json!({
         "id": name,
-        "modality": kind.modality(),
-        "rate_hz": kind.max_rate_hz(),
+        "modality": modality,
+        "rate_hz": max_rate_hz,
         "loss_class": if kind.is_reliable() { "reliable" } else { "latest-wins" },
         "schema": schema,
     });
     if kind.is_reliable() {
         declared["stale_after_ms"] = STALE_AFTER_MS.into();
+    } else if let Some(feed) = kind.feed() {
+        declared["stale_after_ms"] = catalog.sensor(feed).stale_after_ms.into();
     }
     declared
+}
+
+fn sensor_schema(catalog: &Catalog, feed: usize) -> Value {
+    let (sensor, layout) = (catalog.sensor(feed), &catalog.feeds[feed].layout);
+    let mut schema = json!(layout);
+    (schema["sensor"], schema["shm_shelf"]) = (sensor.id.as_str().into(), feed.into());
+    match layout {
+        Layout::Image { format: ImageFormat::Jpeg, .. } => schema["color_space"] = "srgb".into(),
+        Layout::Image { format, width, .. } => {
+            schema["stride"] = (usize::from(*width) * format.pixel_bytes()).into()
+        }
+        _ => {}
+    }
+    if let Some(frame) = &sensor.frame {
+        schema["frame"] = frame.as_str().into();
+    }
+    schema
 }
 
 /// The schema of each of `q_rad` and `q_m` that the robot has joints for, wrapped by `wrap`.

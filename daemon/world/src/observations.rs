@@ -1,12 +1,11 @@
 //! Subscriptions, and the frames that the gateway serves for them.
 
-use crate::audit::{Body, Direction};
+use crate::audit::{Body, Direction, Payload};
 use crate::catalog::{ActionKind, Catalog, Channel, ChannelKind, STALE_AFTER_MS};
 use crate::control::{Call, parse};
-use crate::output::{OutFrame, Output, Outputs, SessionId};
+use crate::output::{Class, OutFrame, Output, Outputs, SessionId};
 use crate::payloads::payload;
 use crate::session::Session;
-use crate::streams::Route;
 use crate::{AuditHealth, Binding, NS_PER_MS, World};
 use awpd_control::PERIOD_NS;
 use awpd_proto::frame::{self, Header};
@@ -26,13 +25,37 @@ pub struct Subscription {
     sampled_ns: u64,
     /// Since when a frame has been due and not handed to a transport.
     undelivered_since_ns: Option<u64>,
-    degraded: bool,
+    /// The agent has been told that the channel is degraded, or that its sensor is lost.
+    pub degraded: bool,
 }
 
 impl Subscription {
     pub fn period_ns(&self) -> u64 {
         // An hour at most, which keeps the sums below in range.
         (1e9 / self.rate_hz).min(3.6e12) as u64
+    }
+
+    /// The earliest sample that may be sent next. One that is a little early is as good as on time.
+    pub fn wanted_from_ns(&self, channel: &Channel, clock_origin_ns: u64) -> u64 {
+        let due_ns = self.due_ns.saturating_sub(channel.sample_period_ns / 2);
+        due_ns.max(self.sampled_ns.max(clock_origin_ns) + 1)
+    }
+
+    /// Keeps to the grid, but never makes up for lost time with a burst.
+    pub fn advance(&mut self, sampled_ns: u64) {
+        let on_grid = sampled_ns.saturating_sub(self.due_ns) < self.period_ns() / 2;
+        self.due_ns = if on_grid { self.due_ns } else { sampled_ns } + self.period_ns();
+        self.sampled_ns = sampled_ns;
+    }
+
+    /// The next frame's header, short of its times.
+    pub fn header(&self, channel_id: u16, sent_seqs: &BTreeMap<u16, u64>) -> Header {
+        Header {
+            flags: frame::KEYFRAME | if self.resync { frame::RESYNC } else { 0 },
+            channel_id,
+            seq: sent_seqs.get(&channel_id).unwrap_or(&0) + 1,
+            ..Header::default()
+        }
     }
 
     /// Starts afresh on another connection.
@@ -62,10 +85,10 @@ impl Session {
     ) -> Result<(), Error> {
         let readable = wanted.iter().map(|wanted| self.readable(catalog, agent, &wanted.channel));
         for (channel, wanted) in readable.collect::<Result<Vec<_>, _>>()?.into_iter().zip(wanted) {
-            let asked_hz = wanted.rate_hz.map_or(channel.kind.default_rate_hz(), |rate| rate.0);
+            let asked_hz = wanted.rate_hz.map_or(channel.default_rate_hz(), |rate| rate.0);
             let cap_hz = agent.max_obs_rate_hz.map_or(f64::INFINITY, |rate| rate.0);
             let subscription = self.subscriptions.entry(channel.id).or_default();
-            subscription.rate_hz = asked_hz.min(channel.kind.max_rate_hz()).min(cap_hz);
+            subscription.rate_hz = asked_hz.min(channel.max_rate_hz).min(cap_hz);
             subscription.due_ns =
                 subscription.due_ns.min(subscription.sampled_ns + subscription.period_ns());
         }
@@ -102,7 +125,7 @@ impl Session {
         name: &str,
     ) -> Result<&'c Channel, Error> {
         let channel = observation_channel(catalog, name)?;
-        let modality = channel.kind.modality();
+        let modality = channel.modality;
         if !self.may_read(catalog, channel) {
             Err(Code::Forbidden.because(format_args!(
                 "{name} is outside this session's token, or its embodiment is not bound"
@@ -116,12 +139,13 @@ impl Session {
     }
 
     pub fn channel_grants(&self, catalog: &Catalog) -> Vec<ChannelGrant> {
-        let granted = catalog.channels.iter().filter_map(|Channel { id, name, kind, .. }| {
-            let subscribed = self.subscriptions.get(id).map(|subscription| subscription.rate_hz);
-            let rate_hz =
-                subscribed.or(self.command_channels.get(id).map(|_| kind.max_rate_hz()))?;
-            Some(ChannelGrant { channel: name.clone(), rate_hz, channel_id: *id })
-        });
+        let granted =
+            catalog.channels.iter().filter_map(|Channel { id, name, max_rate_hz, .. }| {
+                let subscribed =
+                    self.subscriptions.get(id).map(|subscription| subscription.rate_hz);
+                let rate_hz = subscribed.or(self.command_channels.get(id).map(|_| *max_rate_hz))?;
+                Some(ChannelGrant { channel: name.clone(), rate_hz, channel_id: *id })
+            });
         granted.collect()
     }
 
@@ -160,6 +184,7 @@ impl World {
         params: &Value,
     ) -> Result<(), Error> {
         let Subscribe { channels } = parse(params)?;
+        self.check_room_for_sensors(&self.sessions[&id], &channels)?;
         let agent = self.connections[&call.connection].agent.as_ref();
         if let (Some(session), Some(agent)) = (self.sessions.get_mut(&id), agent) {
             session.subscribe(&self.catalog, agent, &channels)?;
@@ -201,59 +226,47 @@ impl World {
             let mut sent_any = false;
             for (&id, subscription) in &mut session.subscriptions {
                 let Some(channel) = self.catalog.channel(id) else { continue };
-                let connection = match session.streams.route(channel.kind) {
-                    Route::Via(Binding::Shm, _) if channel.kind.is_packed() => continue,
-                    Route::Via(_, connection) => Some(connection),
-                    Route::Inline => session.connection,
-                    Route::Down => None,
-                };
+                let carrier = session.streams.carrier(channel.kind, session.connection);
+                let is_real_time =
+                    channel.kind.is_packed() && matches!(carrier, Some((Binding::Shm, _)));
+                if is_real_time || channel.kind.feed().is_some() {
+                    continue;
+                }
                 let sampled_ns = self.robots[channel.robot].state.sampled_ns;
-                let is_new = sampled_ns > subscription.sampled_ns.max(session.origin_ns);
-                if is_new && sampled_ns + PERIOD_NS / 2 >= subscription.due_ns {
-                    // Keep to the grid, but never make up for lost time with a burst.
-                    let on_grid = sampled_ns.saturating_sub(subscription.due_ns)
-                        < subscription.period_ns() / 2;
-                    subscription.due_ns = if on_grid { subscription.due_ns } else { sampled_ns }
-                        + subscription.period_ns();
-                    subscription.sampled_ns = sampled_ns;
+                if sampled_ns >= subscription.wanted_from_ns(channel, session.origin_ns) {
+                    subscription.advance(sampled_ns);
                     subscription.undelivered_since_ns.get_or_insert(self.now_ns);
-                    if let Some(connection) = connection {
+                    if let Some((_, connection)) = carrier {
+                        let header = Header {
+                            ts_mono_ns: sampled_ns - session.origin_ns,
+                            ..subscription.header(id, &session.sent_seqs)
+                        };
+                        subscription.resync = false;
+                        session.sent_seqs.insert(id, header.seq);
                         let gripper = self.catalog.embodiment(channel.robot).gripper;
                         let shows_gripper =
                             gripper.is_some_and(|gripper| session.visible.contains(&gripper));
-                        let seq = session.sent_seqs.entry(id).or_default();
-                        *seq += 1;
-                        let resync = if std::mem::take(&mut subscription.resync) {
-                            frame::RESYNC
-                        } else {
-                            0
-                        };
-                        let header = Header {
-                            flags: frame::KEYFRAME | resync,
-                            channel_id: id,
-                            seq: *seq,
-                            ts_mono_ns: sampled_ns - session.origin_ns,
-                            ..Header::default()
-                        };
                         let payload = payloads.entry((id, shows_gripper)).or_insert_with(|| {
                             payload(&self.catalog, &self.robots, channel, shows_gripper).into()
                         });
-                        let (clock_origin_ns, reliable) =
-                            (session.origin_ns, channel.kind.is_reliable());
+                        let class = match channel.kind {
+                            kind if kind.is_reliable() => Class::Reliable,
+                            ChannelKind::Transforms => Class::State { lane: None },
+                            _ => Class::State { lane: Some(channel.robot) },
+                        };
+                        let (clock_origin_ns, payload) = (session.origin_ns, payload.clone());
                         let frame = OutFrame {
                             session: session.id,
                             clock_origin_ns,
                             header,
-                            payload: payload.clone(),
-                            reliable,
-                            lane: (channel.kind != ChannelKind::Transforms)
-                                .then_some(channel.robot),
+                            payload,
+                            class,
                         };
                         self.out.push(Output::Frame(connection, frame));
                         sent_any = true;
                     }
                 }
-                if connection.is_some() {
+                if carrier.is_some() {
                     wake_ns = wake_ns.min(subscription.due_ns.saturating_sub(PERIOD_NS / 2));
                 }
             }
@@ -270,12 +283,11 @@ impl World {
         self.set_time(now_ns);
         let Some(session) = self.sessions.get_mut(&frame.session) else { return false };
         session.note_sent(&frame.header);
-        let body = Body::Frame {
-            binding,
-            header: frame.header,
-            payload: frame.payload.clone(),
-            verdict: Verdict::None,
+        let payload = match frame.class {
+            Class::Sensor { payload_sha256 } => Payload::Sha256(payload_sha256),
+            _ => Payload::Bytes(frame.payload.clone()),
         };
+        let body = Body::Frame { binding, header: frame.header, payload, verdict: Verdict::None };
         session.audit(&mut self.out, self.now_ns, Direction::World, body);
         true
     }
@@ -285,8 +297,10 @@ impl Session {
     pub fn note_sent(&mut self, header: &Header) {
         let latency_ns = header.ts_send_ns.unwrap_or(0).saturating_sub(header.ts_mono_ns);
         self.telemetry.observation_ns.entry(header.channel_id).or_default().push(latency_ns);
-        if let Some(subscription) = self.subscriptions.get_mut(&header.channel_id) {
-            (subscription.undelivered_since_ns, subscription.degraded) = (None, false);
+        if let Some(subscription) = self.subscriptions.get_mut(&header.channel_id)
+            && subscription.undelivered_since_ns.take().is_some()
+        {
+            subscription.degraded = false;
         }
     }
 }

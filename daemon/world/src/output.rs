@@ -36,10 +36,21 @@ pub struct OutFrame {
     pub clock_origin_ns: u64,
     pub header: Header,
     pub payload: Arc<[u8]>,
-    /// The robot whose channel it is; none for `awp.tf`.
-    pub lane: Option<usize>,
-    /// Otherwise it replaces an unsent frame of its channel.
-    pub reliable: bool,
+    pub class: Class,
+}
+
+/// All but a reliable frame replace an unsent one of their channel.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Class {
+    Reliable,
+    /// With the robot whose channel it is; none for `awp.tf`.
+    State {
+        lane: Option<usize>,
+    },
+    /// It gives way to the others. Its payload is too large to hash on the serving thread.
+    Sensor {
+        payload_sha256: [u8; 32],
+    },
 }
 
 impl OutFrame {
@@ -69,6 +80,8 @@ pub enum Output {
     /// Close after what is queued, with this WebSocket code and reason.
     Close(ConnectionId, u16, &'static str),
     Order(usize, Order),
+    /// The sessions are now these.
+    Roster(Vec<crate::SessionSummary>),
     /// Answer with [`World::handle_admission_time`](crate::World::handle_admission_time).
     Admitted(SessionId),
     /// Engage the e-stop.

@@ -2,6 +2,7 @@
 
 use crate::approvals::Standing;
 use crate::audit::{self, Direction};
+use crate::control::{Connection, Peer};
 use crate::credentials::Credential;
 use crate::observations::Subscription;
 use crate::output::{ConnectionId, Output, Outputs, SessionId};
@@ -26,6 +27,8 @@ pub struct Action {
 
 pub struct Closing {
     pub reason: &'static str,
+    /// The code and reason with which to close its connection afterwards.
+    pub hang_up: Option<(u16, &'static str)>,
     /// The `session.close` requests to answer at the end.
     pub requests: Vec<Value>,
 }
@@ -37,6 +40,9 @@ pub struct Session {
     pub clock_anchor: String,
     /// `None` while suspended.
     pub connection: Option<ConnectionId>,
+    pub peer: Peer,
+    /// The name that the agent gave itself.
+    pub agent: String,
     pub suspended_ns: u64,
     pub active: bool,
     pub closing: Option<Closing>,
@@ -59,6 +65,8 @@ pub struct Session {
     /// The `seq` of each channel's last frame, which outlives a subscription.
     pub sent_seqs: BTreeMap<u16, u64>,
     pub streams: Streams,
+    /// Until when the sensors' frames sent over the network have used up its allowance.
+    pub sensor_bytes_paid_ns: u64,
 
     pub actions: HashMap<String, Action>,
     /// The robots for which it was told of a safe state, and not yet of its end.
@@ -77,7 +85,7 @@ impl Session {
         now_ns: u64,
         clock_anchor: String,
         connection: ConnectionId,
-        credential: Credential,
+        Connection { credential, peer, .. }: &Connection,
     ) -> Self {
         Self {
             id,
@@ -85,12 +93,15 @@ impl Session {
             origin_ns: now_ns,
             clock_anchor,
             connection: Some(connection),
+            peer: peer.clone(),
+            agent: String::new(),
+            sensor_bytes_paid_ns: 0,
             suspended_ns: 0,
             active: false,
             closing: None,
             robots: Vec::new(),
             visible: Vec::new(),
-            credential,
+            credential: credential.clone(),
             expires_ns: None,
             lapsed_ns: None,
             standing: Vec::new(),

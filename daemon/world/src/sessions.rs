@@ -3,7 +3,7 @@
 use crate::audit::{self, Body, Direction};
 use crate::catalog::ActionKind;
 use crate::control::{CLOSE_PROTOCOL_ERROR, Call, parse};
-use crate::credentials::{Credential, GRACE_NS};
+use crate::credentials::{Credential, GRACE_NS, USES_MAX};
 use crate::output::{Order, SessionId};
 use crate::session::{Closing, Session};
 use crate::{AuditHealth, NS_PER_MS, World, manifest};
@@ -31,6 +31,10 @@ impl World {
         let credential = &self.connections[&call.connection].credential;
         let lasts_ns = self.time_left_ns(credential)?;
         let robots = self.bindable(&open, credential)?;
+        if credential.is_used_up(self.sessions.values().map(|session| &session.credential)) {
+            return Err(Code::Busy
+                .because(format_args!("this token has {USES_MAX} sessions already; close one")));
+        }
         let mut session = self.new_session(call);
         session.expires_ns = lasts_ns.map(|lasts_ns| self.now_ns + lasts_ns);
         let allowed = (0..self.robots.len()).filter(|robot| {
@@ -53,6 +57,7 @@ impl World {
             && self.catalog.is_simulated()
             && self.sessions.values().all(|other| !other.may_reset);
         session.grant_command_channels(&self.catalog);
+        self.check_room_for_sensors(&session, &open.subscribe)?;
         session.subscribe(&self.catalog, self.agent(call)?, &open.subscribe)?;
 
         let id = session.id;
@@ -132,14 +137,7 @@ impl World {
                 return Err(Code::Forbidden.because(format_args!("this token is not for {name}")));
             }
             if let Some(holder) = self.robots[robot].holder.and_then(|id| self.sessions.get(&id)) {
-                let until = match holder.connection {
-                    Some(_) => "until it closes".into(),
-                    None => format!(
-                        "for {} ms more, unless it resumes",
-                        self.window_left_ns(holder) / NS_PER_MS
-                    ),
-                };
-                return Err(unavailable(format!("session {} holds {name} {until}", holder.id)));
+                return Err(unavailable(self.describe_hold(holder, name)));
             }
             if robots.contains(&robot) {
                 return Err(
@@ -164,7 +162,7 @@ impl World {
             self.now_ns,
             anchor.unwrap_or_default().to_string(),
             call.connection,
-            self.connections[&call.connection].credential.clone(),
+            &self.connections[&call.connection],
         )
     }
 
@@ -184,7 +182,7 @@ impl World {
                 "admin": if session.may_reset { vec!["reset"] } else { Vec::new() },
                 "envelopes": envelopes.collect::<Vec<_>>(),
             },
-            "stream_endpoints": self.stream_endpoints(),
+            "stream_endpoints": self.stream_endpoints(&session.peer),
             "frame_tree": manifest::frame_tree(catalog),
             "clock_anchor": session.clock_anchor,
         });
@@ -248,9 +246,10 @@ impl World {
         if session.closing.is_none() {
             session.announce_state(&mut self.out, self.now_ns, "suspended", reason);
         }
+        self.publish_roster();
     }
 
-    fn window_left_ns(&self, session: &Session) -> u64 {
+    pub(crate) fn window_left_ns(&self, session: &Session) -> u64 {
         (session.suspended_ns + self.catalog.settings.reconnect_window_ms * NS_PER_MS)
             .saturating_sub(self.now_ns)
     }
@@ -276,7 +275,9 @@ impl World {
         else {
             return;
         };
-        session.closing = Some(Closing { reason, requests: Vec::new() });
+        let hang_up = (reason == "protocol_error")
+            .then(|| (CLOSE_PROTOCOL_ERROR, Code::IntegerRange.message()));
+        session.closing = Some(Closing { reason, hang_up, requests: Vec::new() });
         for robot in session.robots.clone() {
             self.abort_all(robot, Reason::SessionClosed);
             self.want_parking(robot);
@@ -284,6 +285,7 @@ impl World {
     }
 
     pub(crate) fn finish_closing_sessions(&mut self) {
+        let mut freed = false;
         for session in self.sessions.values_mut().filter(|session| session.lapsed_ns.is_some()) {
             for robot in session
                 .robots
@@ -292,7 +294,11 @@ impl World {
             {
                 self.robots[robot].bind(None);
                 self.out.order(robot, Order::Holder(0));
+                freed = true;
             }
+        }
+        if freed {
+            self.publish_roster();
         }
         let done = self.sessions.values().filter(|session| {
             session.closing.is_some()
@@ -306,7 +312,7 @@ impl World {
     fn finish_close(&mut self, id: SessionId) {
         self.end_streams(id);
         let Some(mut session) = self.sessions.remove(&id) else { return };
-        let Some(Closing { reason, requests }) = session.closing.take() else { return };
+        let Some(Closing { reason, hang_up, requests }) = session.closing.take() else { return };
         for &robot in &session.robots {
             self.robots[robot].bind(None);
             self.out.order(robot, Order::Holder(0));
@@ -316,9 +322,10 @@ impl World {
             session.send(&mut self.out, self.now_ns, rpc::result(&request, &json!({})));
         }
         session.audit(&mut self.out, self.now_ns, Direction::World, Body::Close(reason));
+        self.publish_roster();
         let Some(id) = session.connection else { return };
-        if reason == "protocol_error" {
-            self.hang_up(id, CLOSE_PROTOCOL_ERROR, Code::IntegerRange.message());
+        if let Some((code, reason)) = hang_up {
+            self.hang_up(id, code, reason);
         } else if let Some(connection) = self.connections.get_mut(&id) {
             connection.session = None;
         }
@@ -336,9 +343,11 @@ impl World {
                 "world_shutdown",
                 &json!({"reason": why}),
             );
-            session
-                .closing
-                .get_or_insert(Closing { reason: "world_shutdown", requests: Vec::new() });
+            session.closing.get_or_insert(Closing {
+                reason: "world_shutdown",
+                hang_up: None,
+                requests: Vec::new(),
+            });
         }
         while let Some(&id) = self.sessions.keys().next() {
             self.finish_close(id);

@@ -1,17 +1,13 @@
-//! Stream bindings: which connection carries a channel, and the command frames that come in.
+//! Stream bindings: which connection carries a channel.
 
-use crate::audit::{Body, Direction};
+use crate::audit::Direction;
 use crate::catalog::ChannelKind;
-use crate::control::CLOSE_PROTOCOL_ERROR;
-use crate::output::{ConnectionId, Order, Output, SessionId};
-use crate::params::{self, Intent};
-use crate::{NS_PER_MS, World};
+use crate::output::{ConnectionId, Output, SessionId};
+use crate::{Peer, World};
 use awpd_control::PERIOD_NS;
-use awpd_control::stream::check_freshness;
-use awpd_proto::frame::{self, FrameError, Header};
-use awpd_proto::packed::{MAX_SETPOINT_BYTES, Refusal, Setpoint};
-use awpd_shm_layout::attachment::TransformsSlot;
-use awpd_shm_layout::records::{Finding, Grant, Verdict};
+use awpd_proto::frame::{self, Header};
+use awpd_proto::webtransport::{self, Fingerprints};
+use awpd_shm_layout::records::Grant;
 use awpd_shm_layout::{MAX_ATTACHMENTS, MAX_ROBOTS};
 use serde_json::{Value, json};
 
@@ -21,12 +17,13 @@ const CLOSE_NORMAL: u16 = 1000;
 pub enum Binding {
     Inline,
     Ws,
+    WebTransport,
     Shm,
 }
 
 /// Where a channel's frames go.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-pub enum Route {
+enum Route {
     #[default]
     Inline,
     Via(Binding, ConnectionId),
@@ -44,40 +41,77 @@ pub struct ShmTicket {
 
 #[derive(Default)]
 pub struct Streams {
-    ws: Route,
+    network: Route,
     shm: Route,
     /// The attachment, and when it began.
     ticket: Option<(ShmTicket, u64)>,
 }
 
 impl Streams {
-    pub fn route(&self, kind: ChannelKind) -> Route {
-        match (!kind.is_reliable(), self.shm, self.ws) {
+    /// The connection for such a channel's frames, given the session's control connection.
+    pub fn carrier(
+        &self,
+        kind: ChannelKind,
+        control: Option<ConnectionId>,
+    ) -> Option<(Binding, ConnectionId)> {
+        match self.route(kind) {
+            Route::Via(binding, connection) => Some((binding, connection)),
+            Route::Inline => Some((Binding::Inline, control?)),
+            Route::Down => None,
+        }
+    }
+
+    fn route(&self, kind: ChannelKind) -> Route {
+        match (!kind.is_reliable(), self.shm, self.network) {
             (true, Route::Via(..), _) | (true, Route::Down, Route::Inline) => self.shm,
-            _ => self.ws,
+            _ => self.network,
         }
     }
 
     fn slot(&mut self, binding: Binding) -> &mut Route {
-        if binding == Binding::Shm { &mut self.shm } else { &mut self.ws }
+        if binding == Binding::Shm { &mut self.shm } else { &mut self.network }
     }
 }
 
 impl World {
-    /// By preference. The daemon listens only on this machine, so every peer is offered `shm`.
-    pub(crate) fn stream_endpoints(&self) -> Value {
+    /// By preference.
+    pub(crate) fn stream_endpoints(&self, peer: &Peer) -> Value {
+        let sensors = self
+            .catalog
+            .feeds
+            .iter()
+            .map(|feed| feed.layout.max_payload_bytes() + frame::MAX_OVERHEAD_BYTES);
+        let max_frame_bytes = sensors.fold(awpd_proto::MAX_MESSAGE_BYTES, usize::max);
         let carried = self.catalog.channels.iter().filter(|channel| !channel.kind.is_reliable());
-        json!([
-            {
-                "binding": "shm",
-                "channels": carried.map(|channel| channel.id).collect::<Vec<_>>(),
-                "max_frame_bytes": TransformsSlot::CAPACITY_BYTES,
-                "x-awpd.version": awpd_proto::attach::VERSION,
-                "x-awpd.socket": self.catalog.settings.shm_socket,
-            },
-            {"binding": "ws", "url": self.catalog.settings.stream_url, "max_frame_bytes": awpd_proto::MAX_MESSAGE_BYTES},
-            {"binding": "inline"},
-        ])
+        let shm = json!({
+            "binding": "shm",
+            "channels": carried.map(|channel| channel.id).collect::<Vec<_>>(),
+            "max_frame_bytes": max_frame_bytes,
+            "x-awpd.version": awpd_proto::attach::VERSION,
+            "x-awpd.socket": self.catalog.settings.shm_socket,
+        });
+        let mut quic = json!(self.fingerprints);
+        (quic["binding"], quic["url"]) =
+            ("webtransport".into(), peer.webtransport_url.as_str().into());
+        (quic["max_frame_bytes"], quic["x-awpd.version"]) =
+            (max_frame_bytes.into(), webtransport::VERSION.into());
+        let ws = json!({"binding": "ws", "url": peer.ws_url, "max_frame_bytes": max_frame_bytes});
+        let shm = peer.remote_address.is_none().then_some(shm);
+        shm.into_iter().chain([quic, ws, json!({"binding": "inline"})]).collect()
+    }
+
+    /// Takes up a new certificate. Agents need its fingerprints for their next stream connection.
+    pub fn handle_certificate(&mut self, now_ns: u64, fingerprints: Fingerprints) {
+        self.set_time(now_ns);
+        for session in self.sessions.values_mut() {
+            session.announce_event(
+                &mut self.out,
+                self.now_ns,
+                "x-awpd.certificate_changed",
+                &json!(fingerprints),
+            );
+        }
+        self.fingerprints = fingerprints;
     }
 
     /// The session that `token` may open a stream connection for.
@@ -89,19 +123,16 @@ impl World {
             .ok_or("this is not the token of a session with a live control connection")
     }
 
-    /// Moves the session's channels to a `ws` connection.
-    pub fn handle_ws_stream(
+    /// Moves the session's channels to a `ws` or `webtransport` connection, in place of any other.
+    pub fn handle_network_stream(
         &mut self,
         now_ns: u64,
         connection: ConnectionId,
+        binding: Binding,
         token: &str,
     ) -> Result<(), &'static str> {
         self.set_time(now_ns);
-        self.set_route(
-            self.stream_session(token)?,
-            Binding::Ws,
-            Route::Via(Binding::Ws, connection),
-        );
+        self.set_route(self.stream_session(token)?, binding, Route::Via(binding, connection));
         Ok(())
     }
 
@@ -121,7 +152,7 @@ impl World {
             others.filter_map(|session| Some(session.streams.ticket?.0.place)).collect();
         let place = (first..MAX_ATTACHMENTS).find(|place| !taken.contains(place));
         let place =
-            place.ok_or("every attachment is in use; close an observer or use the ws binding")?;
+            place.ok_or("every attachment is in use; close an observer or use another binding")?;
         self.set_route(id, Binding::Shm, Route::Via(Binding::Shm, connection));
         let ticket = ShmTicket { attachment, place, clock_origin_ns: self.sessions[&id].origin_ns };
         if let Some(session) = self.sessions.get_mut(&id) {
@@ -208,9 +239,10 @@ impl World {
         subscriptions.for_each(|subscription| subscription.restart());
     }
 
-    fn stream_on(&self, connection: ConnectionId) -> Option<(SessionId, Binding)> {
+    pub(crate) fn stream_on(&self, connection: ConnectionId) -> Option<(SessionId, Binding)> {
         self.sessions.values().find_map(|session| {
-            [session.streams.ws, session.streams.shm].into_iter().find_map(|route| match route {
+            [session.streams.network, session.streams.shm].into_iter().find_map(|route| match route
+            {
                 Route::Via(binding, id) if id == connection => Some((session.id, binding)),
                 _ => None,
             })
@@ -221,92 +253,6 @@ impl World {
         if let Some((id, binding)) = self.stream_on(connection) {
             self.set_route(id, binding, Route::Down);
         }
-    }
-
-    pub(crate) fn take_stream_frame(&mut self, connection: ConnectionId, bytes: &[u8]) {
-        let Some((id, binding)) = self.stream_on(connection) else { return };
-        let error = match frame::decode(bytes) {
-            Ok((header, payload)) => return self.take_command(id, binding, &header, payload),
-            Err(error) => error,
-        };
-        self.counters.dropped_frames += 1;
-        self.sessions[&id].audit(
-            &mut self.out,
-            self.now_ns,
-            Direction::Agent,
-            Body::Garbage { binding, bytes: bytes.into() },
-        );
-        let reason =
-            if error == FrameError::Malformed { "AWP_MALFORMED" } else { "AWP_INTEGER_RANGE" };
-        self.out.push(Output::Close(connection, CLOSE_PROTOCOL_ERROR, reason));
-        self.lose_stream(connection);
-        if error == FrameError::IntegerRange {
-            self.begin_close(id, "protocol_error");
-        }
-    }
-
-    /// Audits a command frame, and passes it on if it is sound. The real-time thread judges it again.
-    pub(crate) fn take_command(
-        &mut self,
-        id: SessionId,
-        binding: Binding,
-        header: &Header,
-        payload: &[u8],
-    ) {
-        let outcome = match self.streaming_robot(id, binding, header.channel_id) {
-            Some(robot) => self
-                .relay(id, robot, header, payload)
-                .inspect_err(|refusal| self.refuse_setpoint(robot, *refusal)),
-            None => Err((Verdict::NoStream, Finding::default())),
-        };
-        self.counters.dropped_frames += u64::from(outcome.is_err());
-        let verdict = outcome.err().map_or(Verdict::None, |(verdict, _)| verdict);
-        let body = Body::Frame { binding, header: *header, payload: payload.into(), verdict };
-        self.sessions[&id].audit(&mut self.out, self.now_ns, Direction::Agent, body);
-    }
-
-    /// The robot behind a command channel, if the channel is granted, on this binding and in use.
-    fn streaming_robot(&self, id: SessionId, binding: Binding, channel_id: u16) -> Option<usize> {
-        let (session, channel) = (&self.sessions[&id], self.catalog.channel(channel_id)?);
-        let carried = match session.streams.route(channel.kind) {
-            Route::Inline => binding == Binding::Inline,
-            Route::Via(carrier, _) => binding == carrier,
-            Route::Down => false,
-        };
-        let running = self.robots[channel.robot].running.as_ref()?;
-        let streaming =
-            matches!(running.job.intent, Intent::Stream { .. }) && running.ending.is_none();
-        (carried && streaming && session.command_channels.contains_key(&channel_id))
-            .then_some(channel.robot)
-    }
-
-    fn relay(
-        &mut self,
-        id: SessionId,
-        robot: usize,
-        header: &Header,
-        payload: &[u8],
-    ) -> Result<(), Refusal> {
-        let Some(session) = self.sessions.get_mut(&id) else { return Ok(()) };
-        let (embodiment, clock_ns) = (self.catalog.embodiment(robot), session.clock(self.now_ns));
-        let last_seq = session.command_channels.entry(header.channel_id).or_default();
-        check_freshness(
-            header,
-            *last_seq,
-            clock_ns,
-            self.catalog.settings.stream_watchdog_ms * NS_PER_MS,
-        )?;
-        let setpoint = match self.catalog.channel(header.channel_id).map(|channel| channel.kind) {
-            Some(ChannelKind::Servo) => params::setpoint(embodiment, payload)?,
-            _ => Setpoint::decode(payload, embodiment.model.joints.len())?,
-        };
-        *last_seq = Some(header.seq);
-        session.telemetry.command_ns.push(clock_ns.saturating_sub(header.ts_mono_ns));
-        let Header { channel_id, seq, ts_mono_ns, .. } = *header;
-        let frame = Header { channel_id, seq, ts_mono_ns, ..Header::default() }
-            .to_vec(setpoint.encode(&mut [0; MAX_SETPOINT_BYTES]));
-        self.out.order(robot, Order::Setpoint(frame));
-        Ok(())
     }
 
     /// Counts a frame that crossed shared memory into the session's telemetry.

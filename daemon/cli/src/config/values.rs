@@ -1,7 +1,6 @@
 //! Values that check themselves while the file is parsed, so that an error shows their line.
 
 use serde::Deserialize;
-use std::net::IpAddr;
 
 /// A whole number in a range. `200.0` reads as `200`.
 #[derive(Clone, Copy, Deserialize)]
@@ -87,14 +86,16 @@ impl TryFrom<String> for Name {
 }
 
 #[derive(Clone, Copy, Deserialize)]
-#[serde(try_from = "IpAddr")]
-pub struct Loopback(pub IpAddr);
+#[serde(try_from = "f64")]
+pub struct Rate(pub f64);
 
-impl TryFrom<IpAddr> for Loopback {
+impl TryFrom<f64> for Rate {
     type Error = &'static str;
 
-    fn try_from(address: IpAddr) -> Result<Self, Self::Error> {
-        let why = "AWP requires TLS off this machine, and awpd has none; give a loopback address such as 127.0.0.1";
-        address.is_loopback().then_some(Self(address)).ok_or(why)
+    fn try_from(rate_hz: f64) -> Result<Self, Self::Error> {
+        (0.1..=1000.0)
+            .contains(&rate_hz)
+            .then_some(Self(rate_hz))
+            .ok_or("give a rate from 0.1 to 1000")
     }
 }

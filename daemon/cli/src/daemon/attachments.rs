@@ -35,18 +35,18 @@ impl Attacher {
         })
     }
 
-    /// Takes the agent's socket and the gateway's two regions.
+    /// Takes the agent's socket and the gateway's three regions.
     ///
     /// Each handshake has a thread, so that a slow agent delays no other. The gateway shuts the
     /// socket of an attachment that is replaced, so there is one such thread a session at most.
     pub fn start(
         self: &Arc<Self>,
         ticket: ShmTicket,
-        [agent, json @ ..]: [OwnedFd; 3],
+        [agent, gateways @ ..]: [OwnedFd; 4],
     ) -> io::Result<()> {
         let (attacher, agent) = (self.clone(), UnixStream::from(agent));
         let thread = std::thread::Builder::new().name("awpd-attach".into()).spawn(move || {
-            if let Err(error) = attacher.attach(ticket, &agent, &json) {
+            if let Err(error) = attacher.attach(ticket, &agent, &gateways) {
                 let _ =
                     socket::send(&agent, &FromDaemon::Refused { reason: error.to_string() }, &[]);
                 let _ = agent.shutdown(std::net::Shutdown::Both);
@@ -59,7 +59,7 @@ impl Attacher {
         &self,
         ticket: ShmTicket,
         agent: &UnixStream,
-        [json_observations, json_commands]: &[OwnedFd; 2],
+        [gateway_observations, gateway_commands, frames]: &[OwnedFd; 3],
     ) -> io::Result<()> {
         agent.set_read_timeout(Some(TIMEOUT))?;
         agent.set_write_timeout(Some(TIMEOUT))?;
@@ -73,13 +73,14 @@ impl Attacher {
         socket::send(
             agent,
             &regions,
-            &[&observations_fd, &commands_fd, json_observations, json_commands].map(AsFd::as_fd),
+            &[&observations_fd, &commands_fd, gateway_observations, gateway_commands, frames]
+                .map(AsFd::as_fd),
         )?;
         // The seal forbids new writable mappings, so the agent must have made its own first.
         let (FromAgent::Mapped, _) = socket::receive(agent)? else {
             return Err(io::Error::other("send `mapped` next"));
         };
-        seal(&commands_fd).and(seal(json_commands))?;
+        seal(&commands_fd).and(seal(gateway_commands))?;
         commands.touch();
         if self.lock_pages {
             observations.lock().and(commands.lock())?;

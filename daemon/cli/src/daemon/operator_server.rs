@@ -4,19 +4,22 @@ use super::latch::Latch;
 use super::supervisor::GatewayDesk;
 use super::timings::Timings;
 use super::{lock, missing_privileges};
+use crate::config::NetworkConfig;
 use crate::operator::{Offer, Request, Response, TIMEOUT};
-use crate::status::{Audit, Counters, LastStop, RobotStatus, Status};
+use crate::status::{Audit, BusAddress, Counters, LastStop, RobotStatus, SensorStatus, Status};
 use anyhow::{Context, ensure};
 use awpd_control::explain;
 use awpd_control::model::Model;
 use awpd_drivers::Disturbance;
+use awpd_gateway::link::Network;
+use awpd_net::tls::PIN_MARK;
 use awpd_os::mapping::Mapping;
 use awpd_os::socket;
 use awpd_rt::{Orders, Privileges, Scheduling};
 use awpd_shm_layout::arena::Arena;
 use awpd_shm_layout::records::{GatewayReport, Phase, RobotState, StopCause};
 use awpd_shm_layout::slot::{Miss, Seen};
-use awpd_world::Embodiment;
+use awpd_world::{Embodiment, SessionId};
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
@@ -26,7 +29,9 @@ use std::time::Duration;
 
 /// Everything that an operator can see or change.
 pub struct Overview {
-    pub url: String,
+    pub network: Network,
+    pub network_config: NetworkConfig,
+    pub bus: BusAddress,
     pub state_dir: PathBuf,
     pub offer: Offer,
     pub disturbances: Mutex<rtrb::Producer<(usize, Disturbance)>>,
@@ -66,6 +71,7 @@ impl Overview {
             Request::ReloadTokens => {
                 self.reload_tokens().and_then(|()| self.confirm("tokens changed"))
             }
+            Request::Kick(id) => self.kick(&id).and_then(|()| self.confirm("a session was kicked")),
             Request::Disturb(robot, disturbance) => self
                 .disturb(robot, disturbance)
                 .and_then(|()| self.confirm("a simulated robot was disturbed")),
@@ -106,6 +112,48 @@ impl Overview {
             .context("the change is stored, but the gateway has not taken it up yet")
     }
 
+    /// Returns once the session's robots are free.
+    fn kick(&self, id: &str) -> anyhow::Result<()> {
+        lock(&self.gateway.kicks).push(SessionId::parse(id).context("that is no session's id")?);
+        let mut waits = (0..4000).map(|_| std::thread::sleep(Duration::from_millis(2)));
+        waits.find(|()| lock(&self.gateway.roster).iter().all(|session| session.id != id)).context(
+            "the session is kicked, and ends once its robots are at rest; they are not yet",
+        )
+    }
+
+    fn authority(&self) -> String {
+        format!(
+            "{}:{}",
+            crate::certificates::public_host(&self.network_config),
+            self.network.address.port()
+        )
+    }
+
+    /// A user's own certificate may get a new key at any renewal, so its key is not pinned.
+    pub fn connection_string(&self) -> String {
+        let url = self.network.url(self.authority());
+        match self.network.tls && self.network_config.files.is_none() {
+            true => format!(
+                "{url}{PIN_MARK}{}",
+                lock(&self.gateway.certificate).fingerprints.key_sha256
+            ),
+            false => url,
+        }
+    }
+
+    fn sensors(&self) -> Vec<SensorStatus> {
+        let faults = lock(&self.gateway.sensor_faults);
+        let statuses = self.offer.sensors.iter().enumerate().map(|(index, sensor)| SensorStatus {
+            id: sensor.id.clone(),
+            layout: sensor.layout.to_string(),
+            fault: faults
+                .get(&index)
+                .cloned()
+                .unwrap_or_else(|| Some("no frame has come yet".into())),
+        });
+        statuses.collect()
+    }
+
     fn disturb(&self, robot: usize, disturbance: Disturbance) -> anyhow::Result<()> {
         ensure!(
             self.offer.embodiments.get(robot).is_some_and(|robot| robot.simulated),
@@ -123,7 +171,6 @@ impl Overview {
             lanes.map(|lane| latest(|seen| lane.state.read_record(seen))).collect();
         let report: GatewayReport = latest(|seen| self.arena.report.read_record(seen));
         let GatewayReport {
-            sessions,
             refused_connections,
             malformed_messages,
             dropped_frames,
@@ -148,8 +195,9 @@ impl Overview {
         };
         let growth = Some(report.audit_growth_bytes_per_s).filter(|growth| *growth > 0);
         Status {
-            url: self.url.clone(),
-            webtransport_url: None,
+            url: self.network.url(self.authority()),
+            connection_string: self.connection_string(),
+            webtransport_url: self.network.webtransport_url(self.authority()),
             rt_pid: std::process::id(),
             gateway_pid: Some(self.gateway.pid.load(Relaxed)).filter(|pid| *pid != 0),
             state: state.into(),
@@ -161,7 +209,9 @@ impl Overview {
             realtime_cpu: self.scheduling.cpu,
             robots: self.offer.embodiments.iter().zip(&states).map(robot_status).collect(),
             timing,
-            sessions,
+            sessions: lock(&self.gateway.roster).clone(),
+            sensors: self.sensors(),
+            bus: self.bus.clone(),
             gateway_restarts: self.gateway.restarts.load(Relaxed),
             counters: Counters {
                 refused_connections,

@@ -47,7 +47,7 @@ impl StateDir {
 }
 
 /// Makes the file whole or not at all, readable by its owner alone, unless it exists.
-fn create_once(path: &Path, content: &[u8]) -> io::Result<()> {
+pub fn create_once(path: &Path, content: &[u8]) -> io::Result<()> {
     if path.exists() {
         return Ok(());
     }

@@ -6,11 +6,13 @@
 use super::attachments::Attacher;
 use super::lock;
 use anyhow::{Context, ensure};
-use awpd_gateway::link::{Setup, ToGateway, ToMain, Tokens};
+use awpd_gateway::link::{Certificate, Setup, ToGateway, ToMain, Tokens};
 use awpd_os::mapping::Mapping;
 use awpd_os::socket;
 use awpd_rt::Orders;
 use awpd_shm_layout::arena::Arena;
+use awpd_world::{SessionId, SessionSummary};
+use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
@@ -30,6 +32,11 @@ const EXIT_TIMEOUT: Duration = Duration::from_secs(15);
 pub struct GatewayDesk {
     /// The newest list, which the supervisor passes on.
     pub tokens: Mutex<Tokens>,
+    pub certificate: Mutex<Certificate>,
+    pub kicks: Mutex<Vec<SessionId>>,
+    /// As the gateway last reported them.
+    pub roster: Mutex<Vec<SessionSummary>>,
+    pub sensor_faults: Mutex<BTreeMap<usize, Option<String>>>,
     /// 0 while there is none.
     pub pid: AtomicU32,
     pub restarts: AtomicU64,
@@ -37,7 +44,7 @@ pub struct GatewayDesk {
 
 pub struct Supervisor {
     setup: Setup,
-    fds: [OwnedFd; 4],
+    fds: [OwnedFd; 5],
     arena: Arc<Mapping<Arena>>,
     orders: Arc<Orders>,
     attacher: Arc<Attacher>,
@@ -51,7 +58,7 @@ pub struct Supervisor {
 impl Supervisor {
     pub fn new(
         setup: Setup,
-        fds: [OwnedFd; 4],
+        fds: [OwnedFd; 5],
         arena: Arc<Mapping<Arena>>,
         orders: Arc<Orders>,
         attacher: Arc<Attacher>,
@@ -80,6 +87,7 @@ impl Supervisor {
     fn spawn(&mut self) -> anyhow::Result<mpsc::Receiver<()>> {
         (self.started, self.silent_checks) = (Instant::now(), 0);
         self.setup.tokens = lock(&self.desk.tokens).clone();
+        self.setup.certificate = lock(&self.desk.certificate).clone();
         let (link, theirs) = UnixStream::pair()?;
         link.set_write_timeout(Some(Duration::from_secs(1)))?;
         let listening = link.try_clone()?;
@@ -93,11 +101,16 @@ impl Supervisor {
         let (_, link) = self.gateway.insert((child, link));
         socket::send(link, &self.setup, &self.fds.each_ref().map(AsFd::as_fd))?;
 
-        let ((ready, is_ready), attacher) = (mpsc::channel(), self.attacher.clone());
+        let ((ready, is_ready), attacher, desk) =
+            (mpsc::channel(), self.attacher.clone(), self.desk.clone());
         std::thread::Builder::new().name("awpd-link".into()).spawn(move || {
             while let Ok((message, fds)) = socket::receive(&listening) {
                 match (message, fds.try_into()) {
                     (ToMain::Ready, _) => drop(ready.send(())),
+                    (ToMain::Roster(roster), _) => *lock(&desk.roster) = roster,
+                    (ToMain::SensorFault(sensor, fault), _) => {
+                        drop(lock(&desk.sensor_faults).insert(sensor, fault))
+                    }
                     (ToMain::Attach(ticket), Ok(fds)) => {
                         if let Err(error) = attacher.start(ticket, fds) {
                             tracing::warn!("cannot attach an agent: {error}");
@@ -108,21 +121,34 @@ impl Supervisor {
                     }
                 }
             }
+            lock(&desk.roster).clear();
+            lock(&desk.sensor_faults).clear();
         })?;
         Ok(is_ready)
     }
 
+    /// What has changed since the gateway was last told.
+    fn news(&mut self) -> Vec<ToGateway> {
+        let mut news: Vec<_> =
+            lock(&self.desk.kicks).drain(..).map(|id| ToGateway::Kick(id.0)).collect();
+        let (tokens, certificate) = (lock(&self.desk.tokens), lock(&self.desk.certificate));
+        if tokens.version != self.setup.tokens.version {
+            self.setup.tokens = tokens.clone();
+            news.push(ToGateway::Tokens(tokens.clone()));
+        }
+        if *certificate != self.setup.certificate {
+            self.setup.certificate = certificate.clone();
+            news.push(ToGateway::Certificate(certificate.clone()));
+        }
+        news
+    }
+
     pub fn check(&mut self) {
+        let news = self.news();
         let Some((child, link)) = &mut self.gateway else { return self.restart() };
-        let newer = Some(lock(&self.desk.tokens))
-            .filter(|tokens| tokens.version != self.setup.tokens.version)
-            .map(|tokens| tokens.clone());
-        if let Some(tokens) = newer {
-            // A gateway that cannot be told of a revocation must not go on.
-            if socket::send(link, &ToGateway::Tokens(tokens.clone()), &[]).is_err() {
-                let _ = child.kill();
-            }
-            self.setup.tokens = tokens;
+        // A gateway that cannot be told of a revocation or a kick must not go on.
+        if news.iter().any(|message| socket::send(link, message, &[]).is_err()) {
+            let _ = child.kill();
         }
         let heartbeat = self.arena.heartbeat.load();
         self.silent_checks = if std::mem::replace(&mut self.heartbeat, heartbeat) == heartbeat {

@@ -2,7 +2,7 @@
 
 use awpd_shm_layout::records::Verdict;
 use awpd_world::Binding;
-use awpd_world::audit::{Body, Direction, Event, SECRET_CHARS, SECRET_PREFIX};
+use awpd_world::audit::{Body, Direction, Event, Payload, SECRET_CHARS, SECRET_PREFIX};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use std::fmt::Write;
@@ -66,7 +66,10 @@ pub fn push_event(line: &mut String, event: &Event, secrets: &[String]) {
             }
             header.write_json_fields(line);
             line.push_str(r#","payload_sha256":""#);
-            push_sha256(line, payload);
+            match payload {
+                Payload::Bytes(bytes) => push_sha256(line, bytes),
+                Payload::Sha256(digest) => drop(faster_hex::hex_append(digest, line)),
+            }
             line.push_str(r#""}"#);
         }
     }
@@ -76,6 +79,7 @@ fn binding_name(binding: Binding) -> &'static str {
     match binding {
         Binding::Inline => "inline",
         Binding::Ws => "ws",
+        Binding::WebTransport => "webtransport",
         Binding::Shm => "shm",
     }
 }

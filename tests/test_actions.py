@@ -1,6 +1,5 @@
 """What the conformance suite does not reach: our own actions and channels."""
 
-import base64
 import json
 import time
 
@@ -60,9 +59,7 @@ def test_the_measured_state_lags_the_command(daemon):
     agent = Agent(daemon).open(subscribe=["proprio_packed"])
     agent.submit("move_to_pose", pose(0.0, 0.45, 0.4))
     time.sleep(0.5)
-    values = memoryview(
-        base64.b64decode(agent.latest[agent.channels["proprio_packed"]]["payload_b64"])
-    ).cast("d")
+    values = memoryview(agent.newest("proprio_packed")["payload"]).cast("d")
     q, dq, commanded = values[15], values[22], values[29]
     assert 0.005 < (commanded - q) / dq < 0.01
 

@@ -23,7 +23,7 @@ pub struct Served {
     start_ms: f64,
 }
 
-fn awpd(state_dir: &Path) -> anyhow::Result<Command> {
+pub fn awpd(state_dir: &Path) -> anyhow::Result<Command> {
     let mut command = Command::new(std::env::current_exe()?.with_file_name("awpd"));
     command.arg("--state-dir").arg(state_dir).stderr(Stdio::null());
     Ok(command)
@@ -38,13 +38,22 @@ fn status(state_dir: &Path) -> anyhow::Result<Value> {
 
 /// Returns the daemon once it answers, with its status.
 pub fn launch(cores: Cores, state_dir: &Path, config: &str) -> anyhow::Result<(Running, Value)> {
+    launch_under(&[], cores, state_dir, config)
+}
+
+/// As `launch`, through a command such as `nsenter`.
+pub fn launch_under(
+    wrapper: &[&str],
+    cores: Cores,
+    state_dir: &Path,
+    config: &str,
+) -> anyhow::Result<(Running, Value)> {
     let config_path = state_dir.join("awpd.toml");
     std::fs::write(&config_path, config)?;
     // This process keeps off the real-time core, and the daemon must see both.
-    let (plain, both) = (awpd(state_dir)?, format!("{},{}", cores.other, cores.realtime));
-    let mut command = Command::new("taskset");
+    let (plain, mut command) = (awpd(state_dir)?, cores.on_both());
     command
-        .args(["-c", &both])
+        .args(wrapper)
         .arg(plain.get_program())
         .args(plain.get_args())
         .args(["run", "--port", "0", "--config"])
@@ -89,7 +98,7 @@ pub fn serve(cores: Cores, policy: Policy) -> anyhow::Result<Served> {
     })
 }
 
-fn resident_kib(pid: u32) -> Option<f64> {
+pub fn resident_kib(pid: u32) -> Option<f64> {
     let status = std::fs::read_to_string(format!("/proc/{pid}/status")).ok()?;
     status.split_once("VmRSS:")?.1.split_whitespace().next()?.parse().ok()
 }

@@ -1,14 +1,19 @@
 //! Measures awpd beside its peers. `docs/performance.md` has the method.
 
+mod camera;
+mod camera_latency;
 mod cycle_jitter;
 mod cycle_work;
 mod daemon;
+mod dds;
+mod lossy_link;
 mod plot;
 mod policy;
 mod process;
 mod round_trip;
 mod row;
 mod sense_to_act;
+mod stalled_camera;
 mod stop_reaction;
 
 use clap::{Parser, Subcommand, ValueEnum};
@@ -41,6 +46,9 @@ enum RowName {
     ShmRoundTrip,
     SenseToAct,
     StopReaction,
+    LossyLink,
+    StalledCamera,
+    CameraLatency,
 }
 
 /// The other processes of a measurement.
@@ -50,6 +58,10 @@ enum Role {
     Policy { state_dir: PathBuf, policy: policy::Policy },
     #[command(hide = true)]
     Echo { service: String },
+    #[command(hide = true)]
+    Camera { state_dir: PathBuf },
+    #[command(hide = true)]
+    RemotePolicy { binding: awpd_client::Binding },
 }
 
 fn main() -> anyhow::Result<()> {
@@ -57,6 +69,8 @@ fn main() -> anyhow::Result<()> {
     match cli.role {
         Some(Role::Policy { state_dir, policy }) => return policy::run(state_dir, policy),
         Some(Role::Echo { service }) => return round_trip::echo(&service),
+        Some(Role::Camera { state_dir }) => return camera::publish(&state_dir),
+        Some(Role::RemotePolicy { binding }) => return lossy_link::remote_policy(binding),
         None => {}
     }
     let cores = process::Cores::find()?;
@@ -74,6 +88,9 @@ fn main() -> anyhow::Result<()> {
             RowName::CycleWork => cycle_work::measure(cores),
             RowName::StopReaction => stop_reaction::measure(cores),
             RowName::ShmRoundTrip => round_trip::measure(cores),
+            RowName::LossyLink => lossy_link::measure(cores),
+            RowName::StalledCamera => stalled_camera::measure(cores),
+            RowName::CameraLatency => camera_latency::measure(cores),
             RowName::SenseToAct => sense_to_act::measure(cores),
         }?;
         row.print(cli.json);

@@ -25,6 +25,13 @@ impl Cores {
             cores.next_back().zip(cores.next()).context("the benchmarks need two cores")?;
         Ok(Self { realtime, other })
     }
+
+    /// Runs its arguments as a user would, on whichever core the kernel picks.
+    pub fn on_both(self) -> Command {
+        let mut command = Command::new("taskset");
+        command.args(["-c", &format!("{},{}", self.other, self.realtime)]);
+        command
+    }
 }
 
 pub fn pin(pid: Option<Pid>, core: usize) -> anyhow::Result<()> {

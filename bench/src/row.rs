@@ -1,11 +1,11 @@
 //! The figures of one row, and how they are printed.
 
 use hdrhistogram::Histogram;
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 use serde_json::json;
 
 /// One run of one side.
-#[derive(Clone, Copy, Default, Deserialize)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct Figures {
     pub p50_us: f64,
     pub p99_us: f64,

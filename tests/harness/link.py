@@ -17,6 +17,17 @@ def enter(namespace):
     assert ctypes.CDLL(None).setns(namespace.fileno(), CLONE_NEWNET) == 0
 
 
+@contextlib.contextmanager
+def inside(pid):
+    """Sockets that are made meanwhile stay in that process's namespace."""
+    with open("/proc/thread-self/ns/net") as home, open(f"/proc/{pid}/ns/net") as away:
+        enter(away)
+        try:
+            yield
+        finally:
+            enter(home)
+
+
 class Piped:
     def __init__(self, command, **options):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True, "bufsize": 1}
@@ -46,16 +57,11 @@ class Link(Piped):
         self.say(json.dumps(conditions))
         assert self.hear() == "ok"
 
-    @contextlib.contextmanager
+    def near_side(self):
+        return inside(self.robot[-1])
+
     def far_side(self):
-        """Sockets that are made meanwhile stay in the agents' namespace."""
-        far = f"/proc/{self.agents[-1]}/ns/net"
-        with open("/proc/thread-self/ns/net") as home, open(far) as away:
-            enter(away)
-            try:
-                yield
-            finally:
-                enter(home)
+        return inside(self.agents[-1])
 
     def ip(self, *arguments):
         subprocess.run([*self.agents, "ip", *arguments], check=True)

@@ -15,6 +15,8 @@ use std::time::{Duration, Instant};
 const ROUND_MIN: Duration = Duration::from_millis(20);
 /// A queue this long throughout a round is a standing one.
 const QUEUE_STANDING: Duration = Duration::from_millis(4);
+/// Two rounds with this much queue narrow the window. One may be a stall of either machine.
+const QUEUE_SWAMPED: Duration = Duration::from_millis(40);
 /// If the queue stays below this, the link has room to spare.
 const QUEUE_NONE: Duration = Duration::from_millis(2);
 /// The least round-trip time is forgotten after one to two of these, as the route may have changed.
@@ -29,14 +31,12 @@ const BULK_MAX_BYTES_PER_S: f64 = 100e6;
 const WINDOW_MIN_BYTES: u64 = 6000;
 /// Datagrams flow on through an outage, so that its end needs no probe.
 const WINDOW_MAX_BYTES: u64 = 8 << 20;
-/// Fewer congested rounds in a row may be a stall of either machine.
-const ROUNDS_BEFORE_NARROWING: u32 = 4;
 
 #[derive(Clone)]
 pub struct Courteous {
     bulk_bytes_per_s: f64,
     window_bytes: u64,
-    congested_rounds: u32,
+    was_swamped: bool,
     /// The least round-trip time of this period and of the last.
     base_rtts: [Duration; 2],
     base_since: Instant,
@@ -91,7 +91,7 @@ impl Courteous {
         Self {
             bulk_bytes_per_s: BULK_START_BYTES_PER_S,
             window_bytes: WINDOW_MAX_BYTES,
-            congested_rounds: 0,
+            was_swamped: false,
             base_rtts: [Duration::MAX; 2],
             base_since: now,
             round: Round::new(now),
@@ -102,9 +102,10 @@ impl Courteous {
         self.base_rtts[0].min(self.base_rtts[1])
     }
 
-    fn end_round(&mut self, now: Instant, in_flight_bytes: u64) {
+    fn end_round(&mut self, now: Instant) {
         let round = std::mem::replace(&mut self.round, Round::new(now));
-        let bulk_bytes_per_s = round.bulk_bytes as f64 / (now - round.began).as_secs_f64();
+        let lasted = now - round.began;
+        let bulk_bytes_per_s = round.bulk_bytes as f64 / lasted.as_secs_f64();
         let (base_rtt, rate) = (self.base_rtt(), self.bulk_bytes_per_s);
         let lossy = round.lost_bytes > 4 * BULK_PACKET_BYTES
             && round.lost_bytes as f64
@@ -123,18 +124,20 @@ impl Courteous {
         };
         self.bulk_bytes_per_s = rate.clamp(BULK_MIN_BYTES_PER_S, BULK_MAX_BYTES_PER_S);
 
-        let bulk_has_yielded =
-            round.bulk_bytes == 0 || self.bulk_bytes_per_s == BULK_MIN_BYTES_PER_S;
-        self.congested_rounds =
-            if congested && bulk_has_yielded { self.congested_rounds + 1 } else { 0 };
-        let window_bytes = match self.congested_rounds {
-            ROUNDS_BEFORE_NARROWING.. => self.window_bytes.min(in_flight_bytes) * 7 / 10,
+        let is_swamped = round.least_rtt > base_rtt + QUEUE_SWAMPED;
+        let window_bytes = match std::mem::replace(&mut self.was_swamped, is_swamped) {
+            // What the link has carried, with a short queue.
+            true if is_swamped => {
+                (round.acked_bytes as f64 * (base_rtt + ROUND_MIN).div_duration_f64(lasted)) as u64
+            }
             _ if congested => self.window_bytes,
-            _ => self.window_bytes + self.window_bytes / 8,
+            _ => self.window_bytes + self.window_bytes / 4,
         };
         self.window_bytes = window_bytes.clamp(WINDOW_MIN_BYTES, WINDOW_MAX_BYTES);
 
-        if now - self.base_since > BASE_MEMORY {
+        // In between, the queue is our own doing, and must not come to count as the route's length.
+        let may_forget = [WINDOW_MIN_BYTES, WINDOW_MAX_BYTES].contains(&self.window_bytes);
+        if may_forget && now - self.base_since > BASE_MEMORY {
             (self.base_rtts, self.base_since) = ([round.least_rtt, self.base_rtts[0]], now);
         }
     }
@@ -153,9 +156,9 @@ impl Controller for Courteous {
         }
     }
 
-    fn on_end_acks(&mut self, now: Instant, in_flight_bytes: u64, _idle: bool, _last: Option<u64>) {
+    fn on_end_acks(&mut self, now: Instant, _in_flight: u64, _idle: bool, _last: Option<u64>) {
         if now - self.round.began >= self.round.least_rtt.saturating_add(ROUND_MIN) {
-            self.end_round(now, in_flight_bytes);
+            self.end_round(now);
         }
     }
 

@@ -6,7 +6,7 @@
 
 use awpd_proto::messages::Pong;
 
-/// One nanosecond in this many: 1000 ppm, twice what NTP will slew.
+/// One nanosecond in this many: 1000 ppm, ten times what two crystals differ by.
 const FADE_DIVISOR: u64 = 1000;
 /// The daemon refuses a stamp that is 50 ms ahead, so no more than this is added on a guess.
 const STAMP_DELAY_MAX_NS: u64 = 25_000_000;
@@ -36,7 +36,12 @@ impl SessionClock {
         let round_trip_ns = own_ns.saturating_sub(pong.origin_ns);
         self.least_round_trip_ns =
             Some(round_trip_ns.min(self.least_round_trip_ns.unwrap_or(u64::MAX)));
-        self.note_stamp(own_ns, pong.transmit_ns.min(awpd_proto::MAX_INTEGER));
+        let stamp_ns = pong.transmit_ns.min(awpd_proto::MAX_INTEGER);
+        // A pong is also a limit from above. It catches a clock that a time daemon is slewing hard.
+        if self.at_least_ns(own_ns) > stamp_ns + round_trip_ns {
+            self.proof = None;
+        }
+        self.note_stamp(own_ns, stamp_ns);
     }
 
     fn delay_ns(&self) -> u64 {

@@ -1,0 +1,106 @@
+//! `stalled-camera`: the control channel's ping while a subscriber has stopped reading a camera.
+
+use crate::daemon::{launch, resident_kib};
+use crate::process::{Cores, CpuMeter};
+use crate::row::{Figures, Row, histogram};
+use crate::{RUN_S, RUNS, camera};
+use anyhow::{Context, bail};
+use awpd_os::clock::now_ns;
+use awpd_proto::rpc::{self, Message};
+use serde::Deserialize;
+use serde_json::{Value, json};
+use std::net::TcpStream;
+use std::time::{Duration, Instant};
+use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, WebSocket};
+
+const PING_INTERVAL: Duration = Duration::from_micros(700);
+/// For the stream's buffers to fill.
+const SETTLE: Duration = Duration::from_secs(2);
+
+pub fn measure(cores: Cores) -> anyhow::Result<Row> {
+    let (mut stalled, mut plain, mut growth_kib) = (Vec::new(), Vec::new(), 0.0_f64);
+    for _ in 0..RUNS {
+        let (figures, grown_kib) = run(cores, true)?;
+        stalled.push(figures);
+        growth_kib = growth_kib.max(grown_kib);
+        plain.push(run(cores, false)?.0);
+    }
+    Ok(Row {
+        name: "stalled-camera",
+        compared: |figures| figures.p99_us,
+        target: 0.8,
+        sides: vec![
+            ("awpd", Figures::across(&stalled)),
+            ("awpd without a camera", Figures::across(&plain)),
+        ],
+        notes: vec![format!("the gateway grew by at most {growth_kib} KiB in a run")],
+    })
+}
+
+fn connect(url: &Value, token: &str) -> anyhow::Result<WebSocket<TcpStream>> {
+    let url: tungstenite::http::Uri = url.as_str().context("no URL")?.parse()?;
+    let stream = TcpStream::connect(url.authority().context("no host")?.as_str())?;
+    stream.set_nodelay(true)?;
+    let request = ClientRequestBuilder::new(url)
+        .with_sub_protocol("awp")
+        .with_header("Authorization", format!("Bearer {token}"));
+    Ok(tungstenite::client(request, stream)?.0)
+}
+
+fn call(control: &mut WebSocket<TcpStream>, method: &str, params: Value) -> anyhow::Result<Value> {
+    control.send(rpc::request(1, method, &params).into())?;
+    loop {
+        match Message::parse(control.read()?.to_text()?) {
+            Ok(Message::Response { outcome: Ok(result), .. }) => return Ok(result),
+            Ok(Message::Response { outcome: Err(error), .. }) => bail!("{method}: {error}"),
+            _ => {}
+        }
+    }
+}
+
+/// The session that pings is the one that has stalled, with the camera both raw and as JPEG.
+fn run(cores: Cores, has_camera: bool) -> anyhow::Result<(Figures, f64)> {
+    let dir = tempfile::tempdir()?;
+    let (_daemon, status) =
+        launch(cores, dir.path(), if has_camera { camera::CONFIG } else { "" })?;
+    let _camera = has_camera.then(|| camera::start(cores, dir.path())).transpose()?;
+    let control =
+        &mut connect(&status["url"], &std::fs::read_to_string(dir.path().join("agent.token"))?)?;
+    let agent = json!({"name": "bench", "version": "0", "vendor": "awpd"});
+    call(
+        control,
+        "initialize",
+        json!({"protocol_versions": ["0.1"], "agent": agent, "consumes_modalities": ["image/raw", "image/jpeg"]}),
+    )?;
+    let ready =
+        call(control, "session.open", json!({"mode": "streaming", "embodiment": "arm_01"}))?;
+    let endpoint = ready["stream_endpoints"]
+        .as_array()
+        .into_iter()
+        .flatten()
+        .find(|endpoint| endpoint["binding"] == "ws");
+    let _never_read = connect(
+        &endpoint.context("no ws endpoint")?["url"],
+        ready["session_token"].as_str().context("no token")?,
+    )?;
+    if has_camera {
+        call(
+            control,
+            "obs.subscribe",
+            json!({"channels": [{"channel": "wrist"}, {"channel": "wrist_jpeg"}]}),
+        )?;
+    }
+    std::thread::sleep(SETTLE);
+
+    let gateway = u32::deserialize(&status["gateway_pid"])?;
+    let (meter, before_kib) = (CpuMeter::start(gateway, None), resident_kib(gateway));
+    let (began, mut pings_ns) = (Instant::now(), histogram());
+    while began.elapsed().as_secs() < RUN_S {
+        std::thread::sleep(PING_INTERVAL);
+        let sent_ns = now_ns();
+        call(control, "ping", json!({"origin_ns": 0}))?;
+        pings_ns.saturating_record(now_ns() - sent_ns);
+    }
+    let grown_kib = resident_kib(gateway).zip(before_kib).map(|(after, before)| after - before);
+    Ok((Figures::of(&pings_ns, Some(meter.percent())), grown_kib.context("the gateway has gone")?))
+}

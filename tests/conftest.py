@@ -5,6 +5,13 @@ from harness.daemon import BINARIES, ROOT, Daemon
 from harness.link import Link, Remote
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if "link" in item.fixturenames:
+            item.add_marker(pytest.mark.namespaces)
+
+
 @pytest.fixture
 def new_daemon(tmp_path):
     """Makes daemons, not yet started, and kills what is left of them afterwards."""

@@ -4,6 +4,8 @@ import json
 import math
 import threading
 import time
+from socket import create_connection
+from urllib.parse import urlsplit
 
 import pytest
 from harness.agent import BINDINGS, Agent, AwpError, pose, websocket
@@ -244,3 +246,26 @@ def test_an_observer_cannot_command_the_arm(new_daemon):
     assert_still(daemon, 0.1)
     assert (Commands(daemon).q == 0).all()
     assert holder.statuses(servo)[-1]["state"] == "executing"
+
+
+def test_setpoints_that_are_waiting_together_count_as_their_newest(new_daemon):
+    daemon = new_daemon(mock_config(safety="stream_watchdog_ms = 1000")).start()
+    agent = Agent(daemon).open().use("ws")
+    servo = agent.submit("servo")
+    agent.stream_for(0.05, "dq_radps", [0, 0])
+    burst, payloads = b"", [b'{"dq_radps": [0.8, 0]}'] * 550 + [b'{"dq_radps": [0, 0]}']
+    for seq, payload in enumerate(payloads, 100):
+        frame = binary_frame(agent.channels["servo_arm"], seq, agent.clock_ns(), payload)
+        burst += bytes([0x82, 0x80 | len(frame), 0, 0, 0, 0]) + frame
+    agent.stream.socket.sendall(burst)
+    assert agent.wait_for(servo)["stream"]["last_seq"] == 650
+    assert (Commands(daemon).q == 0).all()
+
+
+def test_idle_handshakes_make_room_for_one_that_is_quick(daemon):
+    url = urlsplit(daemon.url)
+    idle = [create_connection((url.hostname, url.port)) for _ in range(300)]
+    assert Agent(daemon).open().observe()
+    assert daemon.descriptors()[1] < 100
+    for each in idle:
+        each.close()

@@ -30,17 +30,18 @@ def test_a_step_of_the_wall_clock_changes_neither_motion_nor_watchdogs(new_daemo
     assert (abs(commands.speed[braking - 1500 : braking] - 0.3) < 1e-5).all()
 
 
+@pytest.mark.namespaces
 @pytest.mark.parametrize(
     ("ppm", "seconds"),
     [
         # As much drift as ten minutes at 200 ppm bring.
         (20_000, 6),
-        pytest.param(200, 600, marks=[pytest.mark.slow, pytest.mark.timeout(700)]),
+        pytest.param(
+            200, 600, marks=[pytest.mark.slow, pytest.mark.long, pytest.mark.timeout(700)]
+        ),
     ],
 )
-def test_a_client_whose_clock_is_ahead_and_fast_drives_on(
-    new_daemon, new_remote, shim, ppm, seconds
-):
+def test_a_client_with_a_clock_ahead_and_fast_drives_on(new_daemon, new_remote, shim, ppm, seconds):
     daemon = new_daemon(mock_config(safety="stream_watchdog_ms = 1000")).start()
     variables = {"LD_PRELOAD": shim("clocks"), "MONOTONIC_PPM": ppm}
     policy = new_remote(daemon.url, daemon.token, "webtransport", AN_HOUR_AHEAD, **variables)

@@ -139,3 +139,27 @@ def test_an_agent_cannot_approve_itself(daemon):
     with pytest.raises(AwpError) as error:
         agent.call("safety.approval.respond", approval_id=waiting_id(daemon), decision="approve")
     assert error.value.code == 4001 and agent.observe()["p_m"] == pytest.approx([0, 0, 0.4])
+
+
+def test_a_scoped_token_cannot_take_every_connection_or_session(daemon):
+    token = daemon.command("token", "create", "greedy").stdout.strip()
+    agents = [Agent(daemon, token=token).open(None) for _ in range(16)]
+    with pytest.raises(InvalidStatus, match="429"):
+        Agent(daemon, token=token)
+    agents[0].socket.close()
+    wait_until(lambda: any(each["suspended"] for each in daemon.status()["sessions"]))
+    with pytest.raises(AwpError, match="16 sessions"):
+        Agent(daemon, token=token).open(None)
+    Agent(daemon).open()
+
+
+def test_kick_takes_a_session_or_a_robot_and_never_guesses(daemon):
+    assert "no session holds" in daemon.command("kick", check=False).stderr
+    arm, gripper = Agent(daemon).open(), Agent(daemon).open("gripper_01", subscribe=[])
+    observer = Agent(daemon).open(None)
+    assert "several sessions" in daemon.command("kick", check=False).stderr
+    assert "arm_09" in daemon.command("kick", "arm_09", check=False).stderr
+    daemon.command("kick", "gripper_01")
+    daemon.command("kick", observer.ready["session_id"])
+    assert gripper.event("x-awpd.kicked") and observer.event("x-awpd.kicked")
+    assert [each["id"] for each in daemon.status()["sessions"]] == [arm.ready["session_id"]]

@@ -37,7 +37,7 @@ def test_the_client_picks_the_fastest_binding_that_works_and_says_why(robot, rem
     first = remote(daemon).connected
     assert first["binding"] == "webtransport" and "on another machine" in first["reason"]
     daemon.command("kick")
-    link.set(block_udp=True)
+    link.set(block=socket.IPPROTO_UDP)
     assert "UDP" in remote(daemon, "webtransport").connected["error"]
     second = remote(daemon)
     assert second.connected["binding"] == "ws" and "UDP" in second.connected["reason"]
@@ -46,7 +46,7 @@ def test_the_client_picks_the_fastest_binding_that_works_and_says_why(robot, rem
 
 def test_a_client_falls_back_when_udp_is_blocked_later(robot, remote, link):
     policy = remote(robot())
-    link.set(block_udp=True)
+    link.set(block=socket.IPPROTO_UDP)
     wait_until(lambda: policy.watch(0.05).items() >= {"binding": "ws", "error": None}.items(), 20)
 
 
@@ -128,6 +128,16 @@ def test_of_a_burst_that_is_still_fresh_only_the_newest_counts(robot, link, bind
     agent.stream_for(0.6, "dq_radps", [0, 0])
     # Played back, they would have moved it by 0.3 rad.
     assert np.abs(Commands(daemon).q).max() < 0.01
+
+
+def test_a_stop_that_cannot_get_through_ends_the_setpoints(robot, remote, link):
+    daemon = robot("stream_watchdog_ms = 300\nwatchdog_ms = 5000")
+    policy = remote(daemon)
+    policy.say("interrupt 8")
+    assert policy.hear() == "moving"
+    link.set(block=socket.IPPROTO_TCP)
+    daemon.wait_for_state("idle")
+    assert daemon.arm()["last_stop"]["cause"] == "StreamWatchdog"
 
 
 def test_a_client_that_gets_a_new_address_drives_on(robot, remote, link):

@@ -84,7 +84,8 @@ def test_a_config_reads_the_same_however_it_was_saved(tmp_path):
 
 
 def test_the_documented_config_is_valid(tmp_path):
-    examples = re.findall(r"```toml\n(.*?)```", (ROOT / "docs/configuration.md").read_text(), re.S)
+    pages = "".join(page.read_text() for page in ROOT.glob("docs/*.md"))
+    examples = re.findall(r"```toml\n(.*?)```", pages, re.S)
     (tmp_path / "arm.urdf").write_text(TWO_JOINTS.read_text())
     assert examples
     for example in examples:

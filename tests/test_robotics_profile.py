@@ -175,4 +175,4 @@ def test_evidence_moves_no_hardware_unasked_and_nothing_disturbs_it(new_daemon, 
     report = daemon.command("evidence", "--move-hardware", check=False).stdout
     assert "`both`: none" in report, report
     daemon.wait_for_state("idle")
-    assert 0 < abs(Commands(daemon).q).max() <= 0.05
+    assert 0 < abs(Commands(daemon).q).max() <= 0.05 and daemon.status()["sessions"] == []

@@ -97,6 +97,11 @@ def test_a_sensor_outlives_the_gateway_and_the_daemon_and_nothing_piles_up(new_d
     daemon.terminate()
     daemon.start()
     wait_until(lambda: files() <= before, what="stale segments to go")
+    name = Path(daemon.status()["bus"]["root_path"]).name
+    daemon.sensors[0].kill()
+    daemon.sensors[0].wait()
+    daemon.terminate()
+    assert {path.suffix for path in Path("/dev/shm").glob(f"{name}*")} == {"", ".global_mgmt"}
 
 
 def test_a_publisher_in_another_language_works_and_its_mistakes_are_named(new_daemon):

@@ -19,7 +19,8 @@ const SETTLE: Duration = Duration::from_secs(2);
 
 pub fn measure(cores: Cores) -> anyhow::Result<Row> {
     let (mut stalled, mut plain, mut growth_kib) = (Vec::new(), Vec::new(), 0.0_f64);
-    for _ in 0..RUNS {
+    // A p99 of tens of microseconds varies more from run to run than the other rows do.
+    for _ in 0..2 * RUNS + 1 {
         let (figures, grown_kib) = run(cores, true)?;
         stalled.push(figures);
         growth_kib = growth_kib.max(grown_kib);

@@ -84,7 +84,9 @@ export async function drive(url, token) {
   await transport.ready;
   const own = await transport.createBidirectionalStream();
   const hello = encode({ version: 1, session_token: ready.session_token });
-  await own.writable.getWriter().write(join(new Uint8Array(Uint32Array.of(hello.length).buffer), hello));
+  await own.writable
+    .getWriter()
+    .write(join(new Uint8Array(Uint32Array.of(hello.length).buffer), hello));
   const answers = records(own.readable);
   if (decode((await answers.next()).value).type !== "ready") throw new Error("refused");
 
@@ -100,13 +102,21 @@ export async function drive(url, token) {
   };
   const readStreams = async () => {
     // A stream is reset when a newer frame has overtaken it.
-    for await (const stream of transport.incomingUnidirectionalStreams) readStream(stream).catch(() => {});
+    for await (const stream of transport.incomingUnidirectionalStreams)
+      readStream(stream).catch(() => {});
   };
   readStreams().catch(() => {});
 
-  const setpoints = (transport.datagrams.writable ?? transport.datagrams.createWritable()).getWriter();
+  const setpoints = (
+    transport.datagrams.writable ?? transport.datagrams.createWritable()
+  ).getWriter();
   const basis = (await call("ping", { origin_ns: 0 })).receive_ns;
-  await call("action.submit", { action_id: "a", type: "servo", params: {}, basis_ts_mono_ns: basis });
+  await call("action.submit", {
+    action_id: "a",
+    type: "servo",
+    params: {},
+    basis_ts_mono_ns: basis,
+  });
   for await (const bytes of transport.datagrams.readable) {
     const { seq, tsMonoNs, payload } = parseFrame(bytes);
     [seen.q] = decode(payload).q_rad;

@@ -85,7 +85,8 @@ impl Address {
 pub struct Bus(Rc<Node<ipc::Service>>);
 
 impl Bus {
-    /// By default, for the state directory that `awpd run` would use.
+    /// By default, for the state directory that `awpd run` would use. This also clears away what
+    /// processes that have ended have left on the bus.
     pub fn open(state_dir: Option<&Path>) -> Result<Self, Error> {
         let address =
             Address::of(&state_dir.map_or_else(awpd_os::paths::default_state_dir, Path::to_owned))?;
@@ -96,7 +97,6 @@ impl Bus {
         config.global.set_root_path(&root.map_err(failed("name the bus"))?);
         config.global.prefix =
             FileName::new(address.prefix.as_bytes()).map_err(failed("name the bus"))?;
-        // Making a node also clears away what killed processes have left.
         let node = NodeBuilder::new()
             .config(&config)
             .signal_handling_mode(SignalHandlingMode::Disabled)

@@ -84,15 +84,19 @@ pub struct Publisher {
 }
 
 impl Publisher {
-    /// Shared memory to capture one frame into, which saves a copy.
+    /// Shared memory to capture one frame into, which saves a copy. It may hold an older frame.
     pub fn loan(&self, len_bytes: usize) -> Result<Loan<'_>, Error> {
         if len_bytes > self.layout.max_data_bytes() {
             return Err(misfit(&self.layout, len_bytes));
         }
-        let mut sample = self
+        let sample = self
             .port
-            .loan_slice(HEADER_BYTES + len_bytes)
+            .loan_slice_uninit(HEADER_BYTES + len_bytes)
             .map_err(failed("loan a second frame"))?;
+        #[allow(unsafe_code)]
+        // SAFETY: shared memory starts as zeros, so every byte has a value. Clearing megabytes
+        // again for each frame would only empty the core's caches.
+        let mut sample = unsafe { sample.assume_init() };
         sample[..HEADER_BYTES].copy_from_slice(&self.header);
         Ok(Loan { publisher: self, sample })
     }

@@ -131,6 +131,12 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
         .collect();
     overview.latch.persist();
     let flushed = supervisor.finish();
+    // Opening the bus frees the gateway's part of it.
+    if (!config.sensors.is_empty() || config.tap_rate_hz.is_some())
+        && let Err(error) = awpd_bus::Bus::open(Some(&state.path))
+    {
+        tracing::warn!("{error}");
+    }
     closed.into_iter().collect::<io::Result<()>>().context("cannot close a driver")?;
     served.and(flushed)
 }

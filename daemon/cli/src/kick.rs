@@ -1,12 +1,12 @@
 //! `awpd kick`: ends a session, and frees its robots.
 
 use crate::operator::{self, Request};
-use crate::say;
 use anyhow::bail;
+use awpd_world::SessionSummary;
 use std::path::Path;
 
 /// `target` is a session's id or an embodiment's. With none, it is the one session that holds a robot.
-pub fn run(state_dir: &Path, target: Option<&str>) -> anyhow::Result<()> {
+pub fn end(state_dir: &Path, target: Option<&str>) -> anyhow::Result<SessionSummary> {
     let sessions = operator::status(state_dir, false)?.sessions;
     let mut named = sessions.iter().filter(|session| match target {
         Some(target) => session.id == target || session.embodiments.iter().any(|id| id == target),
@@ -15,7 +15,7 @@ pub fn run(state_dir: &Path, target: Option<&str>) -> anyhow::Result<()> {
     match (named.next(), named.next(), target) {
         (Some(session), None, _) => {
             operator::order(state_dir, Request::Kick(session.id.clone()))?;
-            say(format!("session {session} has ended"))
+            Ok(session.clone())
         }
         (Some(_), Some(_), _) => {
             bail!("several sessions hold robots; name one that `awpd status` shows")

@@ -136,7 +136,9 @@ fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
         Command::Release => {
             operator::order(&state_dir, Request::Release).and_then(|()| say("e-stop released"))
         }
-        Command::Kick { target } => kick::run(&state_dir, target.as_deref()),
+        Command::Kick { target } => {
+            say(format!("session {} has ended", kick::end(&state_dir, target.as_deref())?))
+        }
         Command::Sensor(command) => sensor::run(&state_dir, command),
         Command::Check { file } => check::show(&config::load(Some(&file))?),
         Command::Audit(AuditCommand::Verify { dir }) => {

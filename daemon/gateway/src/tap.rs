@@ -10,9 +10,11 @@ use awpd_shm_layout::slot::Seen;
 use awpd_world::Embodiment;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 /// By this long after its sample, a cycle's state is in the arena.
 const SETTLE_NS: u64 = 300_000;
+const RETRY_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn start(
     rate_hz: f64,
@@ -21,8 +23,14 @@ pub fn start(
     state_dir: PathBuf,
 ) -> std::io::Result<()> {
     let thread = std::thread::Builder::new().name("awpd-tap".into()).spawn(move || {
-        let Err(error) = run((1e9 / rate_hz) as u64, &embodiments, &arena, &state_dir);
-        tracing::error!("the tap has ended: {error}");
+        // The gateway of a killed daemon keeps the tap until it has flushed its log.
+        for attempt in 0_u64.. {
+            let Err(error) = run((1e9 / rate_hz) as u64, &embodiments, &arena, &state_dir);
+            if attempt == 0 {
+                tracing::warn!("{error}; retrying");
+            }
+            std::thread::sleep(RETRY_INTERVAL);
+        }
     });
     thread.map(drop)
 }

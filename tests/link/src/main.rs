@@ -18,7 +18,6 @@ use std::time::{Duration, Instant};
 
 const ROBOT_ADDRESS: &str = "192.0.2.1/24";
 const AGENT_ADDRESS: &str = "192.0.2.2/24";
-const PROTOCOL_UDP: u8 = 17;
 const PACKETS_MAX: usize = 20_000;
 
 /// The same in both directions.
@@ -32,7 +31,8 @@ struct Conditions {
     mbit_per_s: Option<f64>,
     /// Packets are kept, and come all at once afterwards.
     hold: bool,
-    block_udp: bool,
+    /// The number of an IP protocol whose packets are all dropped.
+    block: Option<u8>,
 }
 
 static CONDITIONS: Mutex<Option<Conditions>> = Mutex::new(None);
@@ -103,13 +103,13 @@ fn carry(mut from: File, mut to: File, seed: u64) {
     let (mut random, mut buffer) = (fastrand::Rng::with_seed(seed), [0; 2048]);
     let (mut on_the_way, mut free_at) = (VecDeque::<(Instant, Vec<u8>)>::new(), Instant::now());
     loop {
-        let Conditions { delay_ms, loss, mbit_per_s, hold, block_udp } =
+        let Conditions { delay_ms, loss, mbit_per_s, hold, block } =
             CONDITIONS.lock().unwrap().unwrap_or_default();
         while let Ok(len) = from.read(&mut buffer) {
             let now = Instant::now();
             let is_full =
                 free_at > now + Duration::from_millis(500) || on_the_way.len() == PACKETS_MAX;
-            if !(is_full || random.f64() < loss || block_udp && buffer[9] == PROTOCOL_UDP) {
+            if !(is_full || random.f64() < loss || block == Some(buffer[9])) {
                 free_at = free_at.max(now)
                     + Duration::from_secs_f64(
                         mbit_per_s.map_or(0.0, |rate| len as f64 * 8e-6 / rate),

@@ -33,6 +33,7 @@ pub struct Evidence {
 struct Bench<'b> {
     state_dir: &'b Path,
     index: usize,
+    id: &'b str,
     model: &'b Model,
     robot: Robot,
 }
@@ -48,7 +49,7 @@ pub fn measure(state_dir: &Path, index: usize, arm: &Embodiment) -> anyhow::Resu
         ..Options::default()
     }
     .connect()?;
-    let mut bench = Bench { state_dir, index, model: &arm.model, robot };
+    let mut bench = Bench { state_dir, index, id: &arm.id, model: &arm.model, robot };
     let (sample_rate_hz, q) = (bench.sample_rate_hz()?, joints(bench.robot.observe()?.q()));
     let mut limits = Vec::new();
     for (name, sensor, cause, breach) in breaches(&arm.model, &q) {
@@ -216,9 +217,10 @@ impl Bench<'_> {
         let spoke_ns = now_ns();
         self.robot.keep_alive()?;
         self.robot.disconnect();
-        Ok(ms_between(
-            spoke_ns,
-            Self::stop_began_ns(self.state_dir, self.index, spoke_ns, "SessionWatchdog")?,
-        ))
+        let began_ns =
+            Self::stop_began_ns(self.state_dir, self.index, spoke_ns, "SessionWatchdog")?;
+        // Otherwise the arm would stay bound for the reconnect window. A slow parking only delays this.
+        let _ = crate::kick::end(self.state_dir, Some(self.id));
+        Ok(ms_between(spoke_ns, began_ns))
     }
 }

@@ -12,8 +12,11 @@ use std::sync::Arc;
 use std::time::Duration;
 use tokio::sync::mpsc;
 
-/// A want that comes between two samples gets the last one after this long at most.
+/// A want that comes between two samples gets the last one after this long at most,
 const LOOK_INTERVAL: Duration = Duration::from_millis(10);
+/// or after this long once nobody has wanted a frame for a second.
+const IDLE_LOOK_INTERVAL: Duration = Duration::from_millis(100);
+const IDLE_AFTER_NS: u64 = 1000 * NS_PER_MS;
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
 const NS_PER_MS: u64 = 1_000_000;
 
@@ -60,8 +63,11 @@ impl Worker {
     fn follow(&self, subscriber: &Subscriber) -> ! {
         let stale_ms = self.sensor.stale_after_ms;
         let (mut newest, mut heard_ns, mut complaint, mut reported) = (None, now_ns(), None, None);
+        let mut wanted_ns = 0;
         loop {
-            let received = subscriber.receive(LOOK_INTERVAL);
+            let is_idle = now_ns() - wanted_ns > IDLE_AFTER_NS;
+            let received =
+                subscriber.receive(if is_idle { IDLE_LOOK_INTERVAL } else { LOOK_INTERVAL });
             let now_ns = now_ns();
             let recent_ns = now_ns.saturating_sub(stale_ms * NS_PER_MS)..=now_ns;
             match received {
@@ -80,7 +86,9 @@ impl Worker {
             newest.take_if(|newest| !recent_ns.contains(&newest.sample.captured_ns));
             let fault = match &mut newest {
                 Some(newest) => {
-                    self.fulfil(newest);
+                    if self.fulfil(newest) {
+                        wanted_ns = now_ns;
+                    }
                     None
                 }
                 None if recent_ns.contains(&heard_ns) => continue,
@@ -94,12 +102,13 @@ impl Worker {
         }
     }
 
-    fn fulfil(&self, newest: &mut Newest) {
+    /// False if nobody wants this sample.
+    fn fulfil(&self, newest: &mut Newest) -> bool {
         let captured_ns = newest.sample.captured_ns;
         let is_due = |(want, _): &Order| want.from_ns <= captured_ns;
         let Some(mut orders) = lock(&self.counter).take_if(|orders| orders.iter().any(is_due))
         else {
-            return;
+            return false;
         };
         orders.retain(is_due);
         if self.encodes() && newest.jpeg.is_none() {
@@ -120,6 +129,7 @@ impl Worker {
             .then(|| if parts[0].is_empty() { parts[1].into() } else { parts.concat().into() });
         let _ =
             self.reports.send(Report::Frames { feed: self.index, wants, payload_sha256, payload });
+        true
     }
 
     fn encode(&self, pixels: &[u8]) -> Vec<u8> {

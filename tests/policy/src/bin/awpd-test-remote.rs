@@ -1,11 +1,12 @@
 //! `awpd-test-remote [BINDING]`: a policy that connects as `AWPD_URL` and `AWPD_TOKEN` say.
 //!
 //! It prints its binding. Then each line on standard input, `swing SECONDS` or `watch SECONDS
-//! [SENSOR]`, gets a line of JSON on how that went. A swing first prints `moving`.
+//! [SENSOR]`, gets a line of JSON on how that went. A swing first prints `moving`. `interrupt
+//! SECONDS` is a swing that another thread stops after a second.
 
 use awpd_client::{Error, Options, Robot, Setpoint, Timing, Verdict};
 use serde_json::{Value, json};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 #[derive(Default)]
 struct Tally {
@@ -27,8 +28,15 @@ fn main() -> Result<(), Error> {
     for line in std::io::stdin().lines().map_while(Result::ok) {
         let (words, mut tally): (Vec<_>, _) = (line.split(' ').collect(), Tally::default());
         let seconds = words[1].parse().expect("a number");
+        if words[0] == "interrupt" {
+            let stopper = robot.stopper();
+            std::thread::spawn(move || {
+                std::thread::sleep(Duration::from_secs(1));
+                stopper.stop();
+            });
+        }
         let outcome =
-            run(&mut robot, words[0] == "swing", seconds, words.get(2).copied(), &mut tally);
+            run(&mut robot, words[0] != "watch", seconds, words.get(2).copied(), &mut tally);
         println!("{}", report(&robot, outcome, tally));
     }
     Ok(())

@@ -1,62 +1,21 @@
 //! The Rust client against a real daemon.
 
+mod bindings;
+mod daemon;
+
 use awpd_client::{
     Action, Approver, Chunk, Decision, Error, Options, Phase, Reason, Robot, Setpoint, State,
     Timing, Verdict,
 };
-use std::process::{Child, Command, Stdio};
+use daemon::Daemon;
 use std::thread::sleep;
 use std::time::Duration;
-use tempfile::TempDir;
 
 const UPRIGHT: [f64; 4] = [0.0, 0.0, 0.0, 1.0];
 const FAR: Action =
     Action::MoveToPose { p_m: [0.45, 0.45, 0.7], q_xyzw: UPRIGHT, max_velocity_mps: Some(0.1) };
 /// Outlasts a stall of the machine.
 const PATIENT: &str = "[safety]\nstream_watchdog_ms = 1500";
-
-struct Daemon {
-    process: Child,
-    dir: TempDir,
-}
-
-impl Daemon {
-    fn start(config: &str) -> Self {
-        let dir = tempfile::tempdir().unwrap();
-        std::fs::write(dir.path().join("awpd.toml"), config).unwrap();
-        let awpd = || {
-            let mut command = Command::new(env!("CARGO_BIN_EXE_awpd"));
-            command.current_dir(dir.path()).args(["--state-dir", "."]).stderr(Stdio::null());
-            command
-        };
-        let process = awpd().args(["run", "--port", "0", "--config", "awpd.toml"]).spawn().unwrap();
-        let ready = (0..2000).any(|_| {
-            sleep(Duration::from_millis(5));
-            awpd().arg("status").output().unwrap().status.success()
-        });
-        let daemon = Self { process, dir };
-        assert!(ready);
-        daemon
-    }
-
-    fn options(&self) -> Options {
-        Options { state_dir: Some(self.dir.path().into()), ..Options::default() }
-    }
-
-    fn connect(&self) -> Robot {
-        self.options().connect().unwrap()
-    }
-}
-
-impl Drop for Daemon {
-    fn drop(&mut self) {
-        let _ = rustix::process::kill_process(
-            rustix::process::Pid::from_child(&self.process),
-            rustix::process::Signal::TERM,
-        );
-        let _ = self.process.wait();
-    }
-}
 
 fn assert_near(seen: &[f64], wanted: &[f64]) {
     assert!(

@@ -205,14 +205,14 @@ def test_an_agent_that_vanishes_in_mid_move_can_be_kicked_and_leaves_nothing(new
 
 def test_one_address_cannot_crowd_out_another_or_the_e_stop(robot, link):
     daemon = robot()
-    url = urlsplit(daemon.url)
+    url, (_, before) = urlsplit(daemon.url), daemon.descriptors()
     link.ip("address", "add", "192.0.2.9/24", "dev", "agents")
     with link.far_side():
         target = (url.hostname, url.port)
         hogs = [socket.create_connection(target, 5, ("192.0.2.9", 0)) for _ in range(300)]
         agent = Agent(daemon).open().use("webtransport")
-    wait_until(lambda: daemon.status()["counters"]["refused_connections"] >= 300 - 32)
-    assert daemon.descriptors()[1] < 70
+    assert daemon.descriptors()[1] <= before + 32 + 2
+    assert daemon.status()["counters"]["refused_connections"] >= 300 - 32
     agent.call("x-awpd.estop")
     agent.event("e_stop_engaged")
     for hog in hogs:

@@ -209,11 +209,10 @@ def test_a_subscriber_that_stops_reading_a_720p_camera_costs_nobody_anything(new
             slow.event("e_stop_engaged")
         if binding in ("shm", "webtransport"):
             slow.frame("proprio")
-    if binding in ("shm", "inline"):
-        assert slow.frame("wrist_jpeg"), "the camera did not come back for a reader"
-    daemon.terminate()
-    log = (daemon.audit_dir / f"{slow.ready['session_id']}.jsonl").read_text()
-    assert log.count(f'"channel_id":{slow.channels["wrist"]},"flags"') < 60
+    if binding in ("ws", "webtransport"):
+        slow.use("ws")
+    # Each frame that is made takes a number. Of the 150 that were captured, few can have been.
+    assert slow.frame("wrist_jpeg")["seq"] < 90
 
 
 def red_capture(fourcc):
@@ -240,6 +239,8 @@ def test_the_v4l2_source_converts_and_waits_for_a_camera_that_is_unplugged(
     daemon = new_daemon(sensor(format=format) + sensor("big", width=640, height=480)).start()
     device, capture = daemon.folder / "video0", red_capture(fourcc)
     variables = {"LD_PRELOAD": shim("camera"), "CAMERA_FOURCC": fourcc}
+    # A stamp from the future counts as now.
+    variables["CAMERA_AGE_MS"] = str(age_ms := 100 if red else -100)
     options = {"env": variables | {"CAMERA_BYTES": str(len(capture))}, "stderr": subprocess.PIPE}
 
     def plug_in():
@@ -252,7 +253,9 @@ def test_the_v4l2_source_converts_and_waits_for_a_camera_that_is_unplugged(
     daemon.start_sensor("v4l2", "wrist", "--device", device, **options)
     channel = "wrist" if red else "wrist_jpeg"
     agent = observer(daemon, channel)
-    payload = agent.frame(channel)["payload"]
+    frame = agent.frame(channel)
+    payload, now_ns = frame["payload"], agent.call("ping", origin_ns=0)["receive_ns"]
+    assert now_ns - frame["ts_mono_ns"] > max(age_ms, 0) * 1e6
     assert list(payload) == pytest.approx(list(red) * 64 * 48, abs=2) if red else payload == capture
     heard = len(agent.notes)
     device.unlink()

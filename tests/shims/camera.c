@@ -1,6 +1,6 @@
 // Preloaded, it makes a plain file a V4L2 camera with one mode: CAMERA_FOURCC, 64x48,
 // 30 Hz. The file holds its two buffers, of which CAMERA_BYTES are used. Each frame is stamped
-// 100 ms before it is dequeued. Removing the file unplugs the camera.
+// CAMERA_AGE_MS before it is dequeued. Removing the file unplugs the camera.
 #define _GNU_SOURCE
 #include <dlfcn.h>
 #include <errno.h>
@@ -66,7 +66,7 @@ int ioctl(int fd, unsigned long request, ...) {
         usleep(33000);
         struct timespec now;
         clock_gettime(CLOCK_MONOTONIC, &now);
-        long long us = now.tv_sec * 1000000LL + now.tv_nsec / 1000 - 100000;
+        long long us = now.tv_sec * 1000000LL + now.tv_nsec / 1000 - 1000 * atoi(getenv("CAMERA_AGE_MS"));
         struct v4l2_buffer *filled = &buffers[next++ % BUFFERS];
         filled->timestamp = (struct timeval){us / 1000000, us % 1000000};
         filled->flags &= ~V4L2_BUF_FLAG_QUEUED;

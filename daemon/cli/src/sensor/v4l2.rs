@@ -108,8 +108,9 @@ impl Camera {
                 continue;
             }
             let published = self.stream.dequeue(|capture| {
+                // Some drivers estimate their stamps, and run ahead.
                 let captured_ns =
-                    awpd_os::video::capture_time_ns(fd.as_fd()).unwrap_or_else(now_ns);
+                    awpd_os::video::capture_time_ns(fd.as_fd()).unwrap_or(u64::MAX).min(now_ns());
                 let publish = || {
                     ensure!(!capture.is_error(), "the driver has marked it as damaged");
                     if sensor.layout.is_jpeg() {

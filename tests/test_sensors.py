@@ -212,7 +212,7 @@ def test_a_subscriber_that_stops_reading_a_720p_camera_costs_nobody_anything(new
     if binding in ("ws", "webtransport"):
         slow.use("ws")
     # Each frame that is made takes a number. Of the 150 that were captured, few can have been.
-    assert slow.frame("wrist_jpeg")["seq"] < 90
+    assert slow.frame("wrist_jpeg")["seq"] < (90 if binding == "shm" else 25)
 
 
 def red_capture(fourcc):

@@ -1,7 +1,6 @@
 //! The one thing that awpd needs of V4L2 and its library does not show: when a frame was captured.
 
-use rustix::ioctl::{Opcode, Updater, ioctl, opcode};
-use std::os::fd::BorrowedFd;
+use std::os::fd::{AsRawFd, BorrowedFd};
 
 /// `struct v4l2_buffer`, as 64-bit Linux has it.
 #[repr(C)]
@@ -18,7 +17,7 @@ struct Buffer {
 }
 
 const _: () = assert!(size_of::<Buffer>() == 88);
-const QUERY_BUFFER: Opcode = opcode::read_write::<Buffer>(b'V', 9);
+const QUERY_BUFFER: libc::Ioctl = libc::_IOWR::<Buffer>(b'V' as u32, 9);
 const KIND_VIDEO_CAPTURE: u32 = 1;
 const BUFFERS_MAX: u32 = 32;
 const FLAGS_QUEUED_OR_DONE: u32 = 0x6;
@@ -31,8 +30,8 @@ pub fn capture_time_ns(device: BorrowedFd) -> Option<u64> {
         let mut buffer = Buffer { index, kind: KIND_VIDEO_CAPTURE, ..Buffer::default() };
         // SAFETY: the opcode holds the struct's size, so the kernel writes no more than that, and
         // for this kind of buffer it follows no pointer in it.
-        unsafe { ioctl(device, Updater::<QUERY_BUFFER, _>::new(&mut buffer)) }.ok()?;
-        Some(buffer)
+        let outcome = unsafe { libc::ioctl(device.as_raw_fd(), QUERY_BUFFER, &raw mut buffer) };
+        (outcome == 0).then_some(buffer)
     };
     let buffer = (0..BUFFERS_MAX)
         .map_while(query)

@@ -100,6 +100,11 @@ def test_the_pin_outlives_renewals_and_restarts(new_daemon, new_remote, shim):
     daemon.terminate()
     assert daemon.start().status()["connection_string"].split("#")[1] == pinned.split("#")[1]
     websocket(daemon.url, daemon.token, copied).close()
+    daemon.terminate()
+    (daemon.state_dir / "authority.key").unlink()
+    websocket(daemon.start().url, daemon.token, daemon.ca_file).close()
+    with pytest.raises(ssl.SSLCertVerificationError):
+        websocket(daemon.url, daemon.token, copied)
 
 
 def sha256(certificate):

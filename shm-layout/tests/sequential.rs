@@ -2,6 +2,7 @@
 #![cfg(not(loom))]
 
 use awpd_shm_layout::ring::Ring;
+use awpd_shm_layout::shelf::{Holds, Place, Shelf};
 use awpd_shm_layout::slot::{Miss, Seen, Slot};
 use proptest::collection::vec;
 use proptest::prelude::*;
@@ -48,6 +49,37 @@ proptest! {
                 let popped = consumer.pop(&ring, &mut [0; 80]).unwrap().map(|(_, bytes)| bytes.to_vec());
                 prop_assert_eq!(popped, queue.pop_front());
                 ring.release(consumer.position());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_reader_that_holds_two_frames_keeps_them_and_still_gets_the_newest() {
+    for seed in 0..200 {
+        let (shelf, holds, mut random) =
+            (Shelf::default(), Holds::default(), fastrand::Rng::with_seed(seed));
+        let (mut seen, mut held, mut unread) = (Seen::default(), Vec::<Place>::new(), None);
+        for number in 0..200 {
+            match random.u8(..3) {
+                0 => {
+                    let buffer = shelf.vacant_buffer(&holds).expect("two holds leave room");
+                    assert!(held.iter().all(|place| place.buffer != buffer), "seed {seed}");
+                    shelf.publish(unread.insert(Place {
+                        buffer,
+                        offset_bytes: number,
+                        len_bytes: 1,
+                    }));
+                }
+                1 if held.len() < 2 => {
+                    let taken = shelf.take(&holds, &mut seen);
+                    assert_eq!(taken, unread.take(), "seed {seed}");
+                    held.extend(taken);
+                }
+                _ if !held.is_empty() => {
+                    holds.release(&held.swap_remove(random.usize(..held.len())))
+                }
+                _ => {}
             }
         }
     }

@@ -264,6 +264,8 @@ impl Connection {
         while let Ok(order) = self.orders.try_recv() {
             self.take_order(Some(order))?;
         }
+        // The request for the full rate may have been lost, so the next message repeats it.
+        self.is_idle = true;
         if self.stop.is_in_force.load(SeqCst) {
             send(&mut socket, rpc::request(UNAWAITED_ID, "x-awpd.stop", &json!({}))).await?;
         }

@@ -169,8 +169,10 @@ impl Sample {
 impl Subscriber {
     /// Waits up to `timeout` for a new frame.
     pub fn receive(&self, timeout: Duration) -> Result<Option<Sample>, Error> {
-        // A signal may cut the wait short, which does no harm.
-        let _ = self.listener.timed_wait(|_| (), timeout);
+        // A signal may cut the wait short. Whatever else makes it fail must not make the caller spin.
+        if self.listener.timed_wait(|_| (), timeout).is_err() {
+            std::thread::sleep(Duration::from_millis(1));
+        }
         let Some(sample) = self.port.receive().map_err(failed("receive its frames"))? else {
             return Ok(None);
         };

@@ -58,6 +58,10 @@ impl Certificates {
         if let Some(files) = &network.files {
             return Ok(Self::Users(files.clone()));
         }
+        let authority_path = state_dir.join(AUTHORITY_CERTIFICATE);
+        if authority_path.exists() && !state_dir.join(AUTHORITY_KEY).exists() {
+            std::fs::remove_file(&authority_path)?;
+        }
         let [key, authority_key] = [IDENTITY_KEY, AUTHORITY_KEY].map(|name| {
             let path = state_dir.join(name);
             crate::daemon::create_once(&path, KeyPair::generate()?.serialize_pem().as_bytes())?;
@@ -70,10 +74,9 @@ impl Certificates {
         authority.distinguished_name.push(DnType::CommonName, format!("awpd authority {number}"));
         authority.is_ca = IsCa::Ca(BasicConstraints::Constrained(0));
         authority.key_usages = vec![KeyUsagePurpose::KeyCertSign];
-        // Any certificate with this name and key will do, so one that was copied earlier stays good.
-        std::fs::write(
-            state_dir.join(AUTHORITY_CERTIFICATE),
-            authority.self_signed(&authority_key)?.pem(),
+        crate::daemon::create_once(
+            &authority_path,
+            authority.self_signed(&authority_key)?.pem().as_bytes(),
         )?;
         let authority = Issuer::new(authority, authority_key);
         Ok(Self::Own(Own { key, authority, names: network.names.clone(), last: None }.into()))

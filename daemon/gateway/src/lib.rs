@@ -81,7 +81,7 @@ pub fn run(link: UnixStream) -> anyhow::Result<()> {
         };
         hub.borrow_mut().with_world(|world, now_ns| world.handle_shutdown(now_ns, why));
         let goodbyes = async {
-            while !listeners.places.are_all_free() {
+            while !(listeners.places.are_all_free() && hub.borrow().sensors.is_idle()) {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
         };

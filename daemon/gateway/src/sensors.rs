@@ -70,6 +70,10 @@ impl Sensors {
         *lock(&self.feeds[feed].0) = Some(Vec::new());
     }
 
+    pub fn is_idle(&self) -> bool {
+        self.feeds.iter().all(|(_, sessions)| sessions.is_empty())
+    }
+
     /// Whether a frame for this session may still be reported.
     pub fn may_report(&self, session: SessionId) -> bool {
         self.feeds.iter().any(|(_, sessions)| sessions.contains(&session))

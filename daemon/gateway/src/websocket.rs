@@ -7,6 +7,7 @@ use crate::places::Place;
 use crate::throttle::Throttle;
 use awpd_os::clock::now_ns;
 use awpd_proto::MAX_MESSAGE_BYTES;
+use awpd_proto::frame::MAX_OVERHEAD_BYTES;
 use awpd_world::{Binding, ConnectionId, OutFrame};
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use std::rc::Rc;
@@ -16,11 +17,12 @@ use tokio::time::sleep;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
 use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
-use tokio_tungstenite::tungstenite::{Bytes, Error, Message};
+use tokio_tungstenite::tungstenite::{Error, Message};
 
 /// How long a peer gets to take our close frame and answer it.
 const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
-const FRAGMENT_BYTES: usize = 64 * 1024;
+/// A multiple of three, so that each can be put into base64 alone.
+const FRAGMENT_BYTES: usize = 48 * 1024;
 /// Nothing more is read from a peer while this much waits for it to read.
 const UNREAD_ANSWERS_MAX_BYTES: usize = 256 * 1024;
 const CLOSE_PROTOCOL_ERROR: u16 = 1002;
@@ -175,23 +177,30 @@ impl Connection {
         sink: &mut (impl Sink<Message, Error = Error> + Unpin),
         OutFrame { header, payload, .. }: OutFrame,
     ) -> Result<(), Error> {
-        let (mut kind, mut rest) = match self.binding {
-            Binding::Inline => (Data::Text, Bytes::from(header.to_inline("obs.frame", &payload))),
-            _ => (Data::Binary, header.to_vec(&payload).into()),
-        };
-        drop(payload);
         self.outbox.begin_writing(header.channel_id);
-        while rest.len() > FRAGMENT_BYTES {
-            sink.send(Message::Frame(Frame::message(
-                rest.split_to(FRAGMENT_BYTES),
-                OpCode::Data(kind),
-                false,
-            )))
-            .await?;
-            kind = Data::Continue;
+        let (mut rest, mut is_first) = (&*payload, true);
+        loop {
+            let piece = rest.split_off(..rest.len().min(FRAGMENT_BYTES)).unwrap_or_default();
+            let is_last = rest.is_empty();
+            let (kind, bytes) = match self.binding {
+                Binding::Inline => (
+                    Data::Text,
+                    header.to_inline_part("obs.frame", piece, is_first, is_last).into_bytes(),
+                ),
+                _ if is_first => (
+                    Data::Binary,
+                    [header.encode_head(payload.len(), &mut [0; MAX_OVERHEAD_BYTES]), piece]
+                        .concat(),
+                ),
+                _ => (Data::Binary, piece.into()),
+            };
+            let kind = if std::mem::take(&mut is_first) { kind } else { Data::Continue };
+            sink.feed(Message::Frame(Frame::message(bytes, OpCode::Data(kind), is_last))).await?;
+            if is_last {
+                break;
+            }
             tokio::task::yield_now().await;
         }
-        sink.feed(Message::Frame(Frame::message(rest, OpCode::Data(kind), true))).await?;
         self.outbox.end_writing(header.channel_id);
         Ok(())
     }

@@ -127,12 +127,25 @@ impl Header {
 
     /// The frame as a JSON-RPC notification of `method`.
     pub fn to_inline(&self, method: &str, payload: &[u8]) -> String {
-        let mut text = String::with_capacity(200 + payload.len() * 4 / 3);
-        let _ = write!(text, r#"{{"jsonrpc":"2.0","method":"{method}","params":{{"#);
-        self.write_json_fields(&mut text);
-        text.push_str(r#","payload_b64":""#);
-        BASE64_STANDARD.encode_string(payload, &mut text);
-        text + r#""}}"#
+        self.to_inline_part(method, payload, true, true)
+    }
+
+    /// The text for one piece of the payload. Each piece but the last must be a multiple of three bytes.
+    pub fn to_inline_part(
+        &self,
+        method: &str,
+        piece: &[u8],
+        is_first: bool,
+        is_last: bool,
+    ) -> String {
+        let mut text = String::with_capacity(200 + piece.len() * 4 / 3);
+        if is_first {
+            let _ = write!(text, r#"{{"jsonrpc":"2.0","method":"{method}","params":{{"#);
+            self.write_json_fields(&mut text);
+            text.push_str(r#","payload_b64":""#);
+        }
+        BASE64_STANDARD.encode_string(piece, &mut text);
+        text + if is_last { r#""}}"# } else { "" }
     }
 
     /// Appends the header as the members of a JSON object, without braces.

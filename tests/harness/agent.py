@@ -147,8 +147,8 @@ class Agent:
         return self.latest.get(self.channels[channel])
 
     def frame(self, channel):
-        """A frame that was sampled after this call began."""
-        began_ns = self.clock_ns()
+        """A frame that arrives after this call began, and was sampled no sooner."""
+        began_ns = max(self.clock_ns(), (self.newest(channel) or {"ts_mono_ns": 0})["ts_mono_ns"])
 
         def found():
             return (frame := self.newest(channel)) and frame["ts_mono_ns"] > began_ns and frame

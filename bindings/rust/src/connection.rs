@@ -8,7 +8,7 @@ use crate::inbox::{Shared, UNAWAITED_ID};
 use crate::stopper::StopRequest;
 use awpd_proto::messages::{Ping, Pong};
 use awpd_proto::rpc::{self, Message};
-use futures_util::{SinkExt, StreamExt};
+use futures_util::{FutureExt, SinkExt, StreamExt};
 use serde::Deserialize;
 use serde_json::{Value, json};
 use std::net::IpAddr;
@@ -148,12 +148,14 @@ impl Connection {
         let (shared, mut deadline) = (self.shared.clone(), Instant::now() + SILENCE_MAX);
         let (mut setpoints, mut bells) = (shared.mailbox.setpoints(), [0; 16]);
         loop {
-            let mut text = None;
+            let (mut text, idle_at) = (None, self.spoke + IDLE_AFTER);
+            let (may_idle, may_resume) =
+                (!self.is_idle && self.idling.is_some(), self.resumption.is_some());
             tokio::select! {
                 // What has come is read first, in case it was this process that stood still.
                 biased;
                 _ = rung.read(&mut bells) => {}
-                order = self.orders.recv() => {
+                order = self.next_order() => {
                     text = self.take_order(order)?;
                     deadline = deadline.min(Instant::now() + UNANSWERED_MAX);
                     if text.is_some() && std::mem::take(&mut self.is_idle) && let Some([_, wake]) = &self.idling {
@@ -165,10 +167,10 @@ impl Connection {
                     deadline = Instant::now() + SILENCE_MAX;
                 }
                 _ = setpoints.changed() => text = shared.mailbox.inline_setpoint(&mut setpoints),
-                () = sleep_until(self.spoke + IDLE_AFTER), if !self.is_idle && self.idling.is_some() => {
+                () = sleep_until(idle_at), if may_idle => {
                     (self.is_idle, text) = (true, self.idling.as_ref().map(|[slow, _]| slow.clone()));
                 }
-                () = sleep_until(deadline), if self.resumption.is_some() => return Err(broken("it has fallen silent")),
+                () = sleep_until(deadline), if may_resume => return Err(broken("it has fallen silent")),
             }
             // Before anything that the policy has asked for since.
             if self.stop.is_unsent.swap(false, SeqCst) {
@@ -180,9 +182,21 @@ impl Connection {
         }
     }
 
+    async fn next_order(&mut self) -> Order {
+        tokio::select! {
+            biased;
+            () = self.shared.ping_wanted.notified() => {
+                let last_status_seq = Some(self.shared.inbox().status_seq);
+                let ping = Ping { origin_ns: self.shared.mailbox.own_ns(), last_status_seq };
+                Order::Send(rpc::request(UNAWAITED_ID, "ping", &ping))
+            }
+            order = self.orders.recv() => order.unwrap_or(Order::HangUp),
+        }
+    }
+
     /// Returns what is to be sent.
-    fn take_order(&mut self, order: Option<Order>) -> Result<Option<String>, Failure> {
-        match order.unwrap_or(Order::HangUp) {
+    fn take_order(&mut self, order: Order) -> Result<Option<String>, Failure> {
+        match order {
             Order::Send(text) => {
                 self.spoke = Instant::now();
                 return Ok(Some(text));
@@ -222,8 +236,8 @@ impl Connection {
         let (began, mut last) = (Instant::now(), String::new());
         while began.elapsed() < window {
             // What was said during the break is out of date, but for the call that is still waiting.
-            while let Ok(order) = self.orders.try_recv() {
-                self.take_order(Some(order))?;
+            while let Some(order) = self.next_order().now_or_never() {
+                self.take_order(order)?;
             }
             // A resume feeds the watchdog, so it waits for a hung policy's to run out.
             if !(watchdog / 2..watchdog).contains(&self.spoke.elapsed()) {
@@ -261,8 +275,8 @@ impl Connection {
             }
         };
         self.shared.inbox().fingerprints = crate::network::fingerprints(&ready);
-        while let Ok(order) = self.orders.try_recv() {
-            self.take_order(Some(order))?;
+        while let Some(order) = self.next_order().now_or_never() {
+            self.take_order(order)?;
         }
         // The request for the full rate may have been lost, so the next message repeats it.
         self.is_idle = true;

@@ -6,7 +6,6 @@ use crate::dial::Target;
 use crate::inbox::{Inbox, Shared, UNAWAITED_ID};
 use crate::stopper::StopRequest;
 use awpd_os::clock::now_ns;
-use awpd_proto::messages::Ping;
 use awpd_proto::rpc;
 use serde::Serialize;
 use serde_json::Value;
@@ -114,11 +113,9 @@ impl Control {
     }
 
     pub fn ping(&mut self) -> Result<(), Error> {
-        let ping = Ping {
-            origin_ns: self.shared.mailbox.own_ns(),
-            last_status_seq: Some(self.inbox().status_seq),
-        };
-        self.speak(rpc::request(UNAWAITED_ID, "ping", &ping))
+        self.spoke_ns = now_ns();
+        self.shared.ping_wanted.notify_one();
+        if self.orders.is_closed() { self.shared.check_connected() } else { Ok(()) }
     }
 
     fn speak(&mut self, text: String) -> Result<(), Error> {

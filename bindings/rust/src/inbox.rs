@@ -11,6 +11,7 @@ use serde_json::Value;
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use tokio::sync::Notify;
 
 /// For requests that need no answer but a ping's stamps. No call uses it.
 pub const UNAWAITED_ID: u64 = 0;
@@ -50,6 +51,8 @@ pub struct Shared {
     /// The watched action has ended or the connection is lost. A fast loop checks this without a lock.
     interrupted: AtomicBool,
     pub mailbox: Mailbox,
+    /// The policy's thread wants a ping sent. It does not write one itself, which would allocate.
+    pub ping_wanted: Notify,
 }
 
 pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {

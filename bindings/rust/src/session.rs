@@ -20,8 +20,6 @@ use std::time::Duration;
 
 /// Each frame costs the daemon a record in its audit log.
 const IDLE_RATE_HZ: f64 = 10.0;
-/// The quickest of them shows the link's delay.
-const FIRST_PINGS: usize = 3;
 
 /// What the manifest says of an arm's packed channel.
 #[derive(Deserialize)]
@@ -199,7 +197,8 @@ fn prepare_for_network(
         rpc::request(UNAWAITED_ID, "obs.subscribe", &subscription(channel, rate_hz))
     });
     let _ = control.orders.send(Order::IdleWith(requests));
-    (0..FIRST_PINGS).try_for_each(|_| control.ping())
+    // Its answer shows the link's delay.
+    control.ping()
 }
 
 fn subscription(channel: &str, rate_hz: f64) -> Value {

@@ -1,8 +1,13 @@
+import functools
+import http.server
+import shutil
 import subprocess
+import threading
 
 import pytest
 from harness.daemon import BINARIES, ROOT, Daemon
 from harness.link import Link, Remote
+from playwright.sync_api import sync_playwright
 
 
 @pytest.hookimpl(tryfirst=True)
@@ -83,3 +88,36 @@ def shim(tmp_path_factory):
         return built
 
     return build
+
+
+@pytest.fixture
+def page_origin():
+    """Serves the repository."""
+
+    class Quiet(http.server.SimpleHTTPRequestHandler):
+        def log_message(self, *args):
+            pass
+
+    handler = functools.partial(Quiet, directory=ROOT)
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
+        threading.Thread(target=server.serve_forever, daemon=True).start()
+        yield f"http://127.0.0.1:{server.server_port}"
+        server.shutdown()
+
+
+@pytest.fixture
+def new_page(page_origin, tmp_path):
+    """Starts Chromium on an empty page, with `tmp_path` as its home."""
+    with sync_playwright() as playwright:
+
+        def start():
+            offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
+            options = {"args": [offline], "env": {"HOME": str(tmp_path)}}
+            browser = playwright.chromium.launch(
+                executable_path=shutil.which("chromium"), **options
+            )
+            page = browser.new_page()
+            page.goto(f"{page_origin}/tests/browser/")
+            return page
+
+        yield start

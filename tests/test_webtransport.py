@@ -1,18 +1,13 @@
 """The `webtransport` binding, as two strangers' clients meet it: aioquic and Chromium."""
 
-import functools
-import http.server
-import shutil
 import subprocess
-import threading
 import time
 
 import pytest
 from harness.agent import Agent, packed_setpoint
-from harness.daemon import ROOT, mock_config, wait_until
+from harness.daemon import mock_config, wait_until
 from harness.frames import binary_frame
 from harness.webtransport import WebTransport
-from playwright.sync_api import sync_playwright
 
 CAMERA = '[[sensor]]\nid = "wrist"\nformat = "rgb8"\nwidth = 640\nheight = 480\nrate_hz = 10\n'
 PATIENT = "stream_watchdog_ms = 2000"
@@ -99,21 +94,8 @@ def test_a_peer_that_never_says_hello_is_dropped(daemon):
     assert time.monotonic() - began > 4
 
 
-@pytest.fixture
-def page_origin():
-    class Quiet(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *args):
-            pass
-
-    handler = functools.partial(Quiet, directory=ROOT / "tests" / "browser")
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
-
-
 @pytest.mark.parametrize("tls", [False, True])
-def test_chromium_observes_and_drives_the_arm(new_daemon, page_origin, tmp_path, tls):
+def test_chromium_observes_and_drives_the_arm(new_daemon, page_origin, new_page, tmp_path, tls):
     network = f'[network]\norigins = ["{page_origin}"]\ntls = {str(tls).lower()}\n'
     daemon = new_daemon(mock_config(safety=PATIENT, top=network) + CAMERA).start()
     daemon.with_patterns("wrist")
@@ -125,15 +107,8 @@ def test_chromium_observes_and_drives_the_arm(new_daemon, page_origin, tmp_path,
         subprocess.run(
             [*certutil, "-A", "-n", "awpd", "-t", "C,,", "-i", daemon.ca_file], check=True
         )
-    with sync_playwright() as playwright:
-        offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-        browser = playwright.chromium.launch(
-            executable_path=shutil.which("chromium"), args=[offline], env={"HOME": str(tmp_path)}
-        )
-        page = browser.new_page()
-        page.goto(page_origin)
-        script = "async ([url, token]) => (await import('/drive.js')).drive(url, token)"
-        seen = page.evaluate(script, [daemon.url, daemon.token])
+    script = "async (given) => (await import('/tests/browser/drive.js')).drive(...given)"
+    seen = new_page().evaluate(script, [daemon.url, daemon.token])
     assert seen["q"] > 0.2 and daemon.arm()["q"][0] > 0.2
     assert (seen["image"], seen["phase"], seen["closed"]) == ([640, 480], "servo", "stream ended")
     assert seen["datagrams"] > 10

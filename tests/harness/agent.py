@@ -3,7 +3,6 @@
 import base64
 import contextlib
 import json
-import ssl
 import struct
 import threading
 import time
@@ -12,6 +11,7 @@ import pytest
 from websockets.exceptions import ConnectionClosed
 from websockets.sync.client import connect
 
+from harness import tls
 from harness.daemon import wait_until
 from harness.frames import binary_frame, parse_frame
 from harness.shm import Attachment
@@ -40,7 +40,7 @@ def packed_setpoint(key, values):
 
 def websocket(url, token, ca_file=None, **options):
     if url.startswith("wss"):
-        options["ssl"] = ssl.create_default_context(cafile=ca_file)
+        options["ssl"] = tls.context(ca_file)
     headers = {"Authorization": f"Bearer {token}"} if token else None
     options = {
         "subprotocols": ["awp"],

@@ -170,7 +170,9 @@ fn tls_reason(error: &rustls::Error) -> String {
     match error {
         rustls::Error::General(why) => why.clone(),
         rustls::Error::InvalidCertificate(CertificateError::UnknownIssuer) => {
-            "no trusted authority has signed its certificate; use the whole connection string from `awpd status`, or give `ca_file`".into()
+            "no trusted authority has signed its certificate; \
+             use the whole connection string from `awpd status`, or give `ca_file`"
+                .into()
         }
         rustls::Error::InvalidMessage(_) => "it does not speak TLS; on loopback, use ws://".into(),
         error => error.to_string(),

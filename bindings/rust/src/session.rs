@@ -66,7 +66,10 @@ pub fn greet(
     token_file: &Path,
 ) -> Result<(Control, Value), Error> {
     let token = token.map_or_else(|| std::fs::read_to_string(token_file), Ok).map_err(|error| {
-        Error::Connect(format!("cannot read the token in {token_file:?}: {error}; start `awpd run`, or set AWPD_STATE_DIR or AWPD_TOKEN"))
+        Error::Connect(format!(
+            "cannot read the token in {token_file:?}: {error}; \
+             start `awpd run`, or set AWPD_STATE_DIR or AWPD_TOKEN"
+        ))
     })?;
     let mut control = Control::open(target, token.trim().into())?;
     let manifest = control.call("initialize", &initialize_params())?;

@@ -66,7 +66,12 @@ impl Certificates {
             let path = state_dir.join(name);
             crate::daemon::create_once(&path, KeyPair::generate()?.serialize_pem().as_bytes())?;
             let key = KeyPair::from_pem(&read_text(&path)?).ok();
-            key.with_context(|| format!("{path:?} is damaged; restore it, or delete it and have every client trust the new one"))
+            key.with_context(|| {
+                format!(
+                    "{path:?} is damaged; restore it, \
+                     or delete it and have every client trust the new one"
+                )
+            })
         });
         let (key, authority_key) = (key?, authority_key?);
         let mut authority = CertificateParams::default();

@@ -198,7 +198,9 @@ impl World {
                     } else {
                         "x-awpd.sensor_restored"
                     };
-                    let detail = json!({"sensor": self.catalog.sensor(feed).id, "channel": channel.name, "reason": fault});
+                    let sensor = &self.catalog.sensor(feed).id;
+                    let detail =
+                        json!({"sensor": sensor, "channel": channel.name, "reason": fault});
                     session.announce_event(&mut self.out, self.now_ns, event, &detail);
                 }
             }

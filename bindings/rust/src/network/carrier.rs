@@ -205,7 +205,9 @@ impl Carrier {
                     tokio::select! {
                         biased;
                         setpoint = next_setpoint(&mut setpoints) => connection.send_datagram(setpoint?).ok()?,
-                        datagram = connection.receive_datagram() => mailbox.deliver_binary(datagram.ok()?.payload()).then_some(())?,
+                        datagram = connection.receive_datagram() => {
+                            mailbox.deliver_binary(datagram.ok()?.payload()).then_some(())?;
+                        }
                         stream = connection.accept_uni() => streams.push(read_all(stream.ok()?)),
                         Some(outcome) = streams.next() => outcome?,
                         _ = &mut closed => return None,

@@ -10,8 +10,9 @@ use serde::de::value::{Error, StrDeserializer};
 use toml::Spanned;
 
 const SENSORS_MAX: usize = awpd_shm_layout::MAX_SENSOR_CHANNELS / 2;
-const FORMATS: &str = "`format` is rgb8, bgr8, mono16, depth32f or jpeg, with `width` and `height`; xyz32, with `max_points` \
-    and `frame`; or uint8, uint16, int16, int32, int64, float16, float32 or float64, with a `shape` of 1 to 6 lengths";
+const FORMATS: &str = "`format` is rgb8, bgr8, mono16, depth32f or jpeg, with `width` and \
+    `height`; xyz32, with `max_points` and `frame`; or uint8, uint16, int16, int32, int64, float16, \
+    float32 or float64, with a `shape` of 1 to 6 lengths";
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

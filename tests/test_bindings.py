@@ -105,6 +105,8 @@ def test_an_e_stop_ends_the_stream_and_is_heard_of(new_daemon, binding):
     agent.event("e_stop_engaged")
     agent.stream_for(0.4, "dq_radps", [0.3, 0])
     assert agent.outcome(servo) == ("failed", "e_stop")
+    wait_until(lambda: daemon.arm()["phase"] == "idle")
+    agent.stream_for(0.1, "dq_radps", [0.3, 0])
     assert_still(daemon, 0.1)
 
 

@@ -66,7 +66,8 @@ def test_the_end_of_a_token_stops_motion_and_shared_memory(new_daemon, ending):
     )
     assert agent.event("grant_expired") and ending in agent.wait_for(servo)["detail"]
     assert agent.attachment.link.recv(1) == b""
-    time.sleep(0.05)
+    # An action fails as braking begins.
+    daemon.wait_for_state("idle")
     regions = [agent.attachment.observations, agent.attachment.json_observations]
     last = [region[:] for region in regions]
     agent.stream_for(0.1, "dq_radps", [0.3, 0])

@@ -8,13 +8,13 @@ import time
 import pytest
 from harness.agent import BINDINGS, Agent, packed_setpoint
 from harness.commands import Commands, assert_still
-from harness.daemon import mock_config, wait_until
+from harness.daemon import mock_config, sensor, wait_until
 from harness.frames import RESYNC
 from PIL import Image
 
 pytestmark = pytest.mark.parametrize("binding", BINDINGS)
 
-CAMERA = '[[sensor]]\nid = "wrist"\nformat = "rgb8"\nwidth = 160\nheight = 120\n'
+CAMERA = sensor(width=160, height=120)
 PATIENT = "stream_watchdog_ms = 1000"
 LATEST_WINS = ["proprio", "proprio_packed", "awp.tf"]
 

@@ -8,11 +8,11 @@ import numpy as np
 import pytest
 from harness.agent import BINDINGS, Agent, AwpError
 from harness.commands import Commands, assert_still
-from harness.daemon import mock_config, wait_until
+from harness.daemon import mock_config, sensor, wait_until
 from harness.link import AGENT, NETWORK
 
 REMOTE_BINDINGS = [each for each in BINDINGS if each != "shm"]
-CAMERA = '[[sensor]]\nid = "wrist"\nformat = "rgb8"\nwidth = 640\nheight = 480\n'
+CAMERA = sensor(width=640, height=480)
 WIFI = {"delay_ms": 10, "loss": 0.02}
 
 

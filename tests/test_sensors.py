@@ -13,15 +13,8 @@ import iceoryx2
 import pytest
 from harness import bus
 from harness.agent import BINDINGS, Agent, AwpError, websocket
-from harness.daemon import mock_config, wait_until
+from harness.daemon import mock_config, sensor, wait_until
 from PIL import Image
-
-
-def sensor(id="wrist", format="rgb8", **keys):
-    keys = keys or {"width": 64, "height": 48}
-    lines = [f"{key} = {value!r}" for key, value in {"id": id, "format": format, **keys}.items()]
-    return "\n".join(["[[sensor]]", *lines, ""])
-
 
 HD = sensor(width=1280, height=720)
 

@@ -2,9 +2,9 @@
 
 import pytest
 from harness.commands import Commands, assert_still
-from harness.daemon import mock_config, wait_until
+from harness.daemon import mock_config, sensor, wait_until
 
-CAMERA = '[[sensor]]\nid = "wrist"\nformat = "rgb8"\nwidth = 640\nheight = 480\nrate_hz = 10\n'
+CAMERA = sensor(width=640, height=480, rate_hz=10)
 PATIENT = "stream_watchdog_ms = 1500"
 HELPERS = """
     const awpd = await import("/bindings/web/src/index.js");

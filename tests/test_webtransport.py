@@ -5,11 +5,11 @@ import time
 
 import pytest
 from harness.agent import Agent, packed_setpoint
-from harness.daemon import mock_config, wait_until
+from harness.daemon import mock_config, sensor, wait_until
 from harness.frames import binary_frame
 from harness.webtransport import WebTransport
 
-CAMERA = '[[sensor]]\nid = "wrist"\nformat = "rgb8"\nwidth = 640\nheight = 480\nrate_hz = 10\n'
+CAMERA = sensor(width=640, height=480, rate_hz=10)
 PATIENT = "stream_watchdog_ms = 2000"
 
 

@@ -71,11 +71,15 @@ pub fn launch_under(
 }
 
 pub fn serve(cores: Cores, policy: Policy) -> anyhow::Result<Served> {
+    serve_program(cores, own_role("policy")?.arg(format!("{policy:?}")))
+}
+
+pub fn serve_program(cores: Cores, policy: &mut Command) -> anyhow::Result<Served> {
     let dir = tempfile::tempdir()?;
     let (state_dir, began) = (dir.path(), Instant::now());
     let (daemon, first) = launch(cores, state_dir, "")?;
     let start_ms = began.elapsed().as_secs_f64() * 1000.0;
-    let mut policy = Running::start(own_role("policy")?.arg(state_dir).arg(format!("{policy:?}")))?;
+    let mut policy = Running::start(policy.env("AWPD_STATE_DIR", state_dir))?;
     sleep(Duration::from_secs(1));
 
     let pids = [daemon.0.id(), u32::deserialize(&first["gateway_pid"])?];
@@ -115,12 +119,13 @@ impl Served {
         Ok(Figures::across(&runs.iter().map(of).collect::<anyhow::Result<Vec<_>>>()?))
     }
 
-    pub fn answered_percent(runs: &[Self]) -> f64 {
+    pub fn answering_notes(runs: &[Self]) -> Vec<String> {
         let sum = |count: fn(&Value) -> &Value| {
             runs.iter().filter_map(|run| count(&run.timing).as_f64()).sum::<f64>()
         };
         let answered = sum(|timing| &timing["sense_to_act"]["count"]);
-        100.0 * answered / (answered + sum(|timing| &timing["missed_replies"]))
+        let percent = 100.0 * answered / (answered + sum(|timing| &timing["missed_replies"]));
+        vec![format!("{percent:.2}% of cycles were answered in the window"), Self::budgets(runs)]
     }
 
     pub fn budgets(runs: &[Self]) -> String {

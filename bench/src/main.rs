@@ -10,6 +10,7 @@ mod lossy_link;
 mod plot;
 mod policy;
 mod process;
+mod python;
 mod round_trip;
 mod row;
 mod sense_to_act;
@@ -49,13 +50,15 @@ enum RowName {
     LossyLink,
     StalledCamera,
     CameraLatency,
+    PythonSenseToAct,
+    PythonCall,
 }
 
 /// The other processes of a measurement.
 #[derive(Subcommand)]
 enum Role {
     #[command(hide = true)]
-    Policy { state_dir: PathBuf, policy: policy::Policy },
+    Policy { policy: policy::Policy },
     #[command(hide = true)]
     Echo { service: String },
     #[command(hide = true)]
@@ -67,7 +70,7 @@ enum Role {
 fn main() -> anyhow::Result<()> {
     let cli = Cli::parse();
     match cli.role {
-        Some(Role::Policy { state_dir, policy }) => return policy::run(state_dir, policy),
+        Some(Role::Policy { policy }) => return policy::run(policy),
         Some(Role::Echo { service }) => return round_trip::echo(&service),
         Some(Role::Camera { state_dir }) => return camera::publish(&state_dir),
         Some(Role::RemotePolicy { binding }) => return lossy_link::remote_policy(binding),
@@ -91,6 +94,8 @@ fn main() -> anyhow::Result<()> {
             RowName::LossyLink => lossy_link::measure(cores),
             RowName::StalledCamera => stalled_camera::measure(cores),
             RowName::CameraLatency => camera_latency::measure(cores),
+            RowName::PythonSenseToAct => python::sense_to_act(cores),
+            RowName::PythonCall => python::call(cores),
             RowName::SenseToAct => sense_to_act::measure(cores),
         }?;
         row.print(cli.json);

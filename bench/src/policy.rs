@@ -1,7 +1,6 @@
 //! The 1 kHz policies that the daemon serves while it is measured.
 
-use awpd_client::{Options, Setpoint, Timing};
-use std::path::PathBuf;
+use awpd_client::{Setpoint, Timing};
 
 #[derive(Clone, Copy, Debug, PartialEq, clap::ValueEnum)]
 #[value(rename_all = "verbatim")]
@@ -14,9 +13,9 @@ pub enum Policy {
     Walls,
 }
 
-pub fn run(state_dir: PathBuf, policy: Policy) -> anyhow::Result<()> {
+pub fn run(policy: Policy) -> anyhow::Result<()> {
     const SWING_RAD: [f64; 7] = [0.1, 0.04, 0.05, -0.08, 0.2, 0.2, 0.3];
-    let mut robot = Options { state_dir: Some(state_dir), ..Options::default() }.connect()?;
+    let mut robot = awpd_client::connect()?;
     robot.servo(if policy == Policy::SyncSwing { Timing::SameCycle } else { Timing::NextCycle })?;
     let start = robot.observe()?;
     loop {

@@ -22,12 +22,6 @@ pub fn measure(cores: Cores) -> anyhow::Result<Row> {
             ("Cyclone DDS", Figures::across(&peer)),
             ("(awpd's work per cycle)", Served::figures(&ours, "work")?),
         ],
-        notes: vec![
-            format!(
-                "{:.2}% of cycles were answered in the window",
-                Served::answered_percent(&ours)
-            ),
-            Served::budgets(&ours),
-        ],
+        notes: Served::answering_notes(&ours),
     })
 }

@@ -120,6 +120,46 @@ pub struct StreamTally {
     pub refusal_finding: Finding,
 }
 
+/// What the values of a setpoint are.
+#[repr(u32)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, CheckedBitPattern)]
+pub enum SetpointKind {
+    #[default]
+    /// One position per joint.
+    Position = 1,
+    /// One velocity per joint.
+    Velocity = 2,
+    /// The tip's linear and then angular velocity, in the base frame.
+    Twist = 3,
+    /// The tip's position and then its quaternion (x, y, z, w), in the base frame.
+    Pose = 4,
+    /// Per joint: the target positions, then the stiffnesses, the dampings and the torques.
+    Impedance = 5,
+}
+
+/// What the running action asks for, before any limit: the newest well-formed setpoint, a chunk's
+/// point for this moment, or a move's goal.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, NoUninit, CheckedBitPattern)]
+pub struct Asked {
+    /// Of an impedance setpoint, the targets.
+    pub values: [f64; MAX_JOINTS],
+    pub gripper: f64,
+    pub kind: SetpointKind,
+    pub has_values: bool,
+    pub has_gripper: bool,
+    _padding: [u8; 2],
+}
+
+impl Asked {
+    /// An opening that was asked for earlier stands until another is.
+    pub fn set(&mut self, kind: SetpointKind, values: [f64; MAX_JOINTS], gripper: Option<f64>) {
+        (self.kind, self.values, self.has_values) = (kind, values, true);
+        self.has_gripper |= gripper.is_some();
+        self.gripper = gripper.unwrap_or(self.gripper);
+    }
+}
+
 /// The last stop that interrupted motion or that nobody asked for.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, NoUninit, CheckedBitPattern)]
@@ -150,6 +190,7 @@ pub struct RobotState {
     pub q: [f64; MAX_JOINTS],
     pub dq: [f64; MAX_JOINTS],
     pub commanded_q: [f64; MAX_JOINTS],
+    pub asked: Asked,
     /// Where a stop that began now would end.
     pub rest_q: [f64; MAX_JOINTS],
     pub tip_p_m: [f64; 3],

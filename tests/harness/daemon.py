@@ -47,6 +47,12 @@ record = "commands.txt"
 """
 
 
+def sensor(id="wrist", format="rgb8", **keys):
+    keys = keys or {"width": 64, "height": 48}
+    lines = [f"{key} = {value!r}" for key, value in {"id": id, "format": format, **keys}.items()]
+    return "\n".join(["[[sensor]]", *lines, ""])
+
+
 def is_alive(pid):
     try:
         return Path(f"/proc/{pid}/stat").read_text().rsplit(") ", 1)[1][0] != "Z"

@@ -30,6 +30,8 @@ pub struct AwpdObservation {
     pub dq: [f64; AWPD_MAX_JOINTS],
     /// What the limiter last sent to the drives.
     pub commanded_q: [f64; AWPD_MAX_JOINTS],
+    /// The position that the running action asks for, before any limit; NaN if it asks for none.
+    pub asked_q: [f64; AWPD_MAX_JOINTS],
     pub tip_p_m: [f64; 3],
     pub tip_q_xyzw: [f64; 4],
     pub tip_v_mps: [f64; 3],
@@ -63,6 +65,7 @@ pub extern "C" fn awpd_observe(
             q: padded(seen.q()),
             dq: padded(seen.dq()),
             commanded_q: padded(seen.commanded_q()),
+            asked_q: seen.asked_q().map_or([f64::NAN; AWPD_MAX_JOINTS], padded),
             tip_p_m: seen.tip_p_m(),
             tip_q_xyzw: seen.tip_q_xyzw(),
             tip_v_mps: seen.tip_v_mps(),

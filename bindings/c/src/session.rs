@@ -71,6 +71,7 @@ impl AwpdOptions {
             gripper: self.gripper,
             impedance: self.impedance,
             tune_thread: !self.leave_thread,
+            ..Options::default()
         })
     }
 }

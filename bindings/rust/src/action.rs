@@ -1,6 +1,6 @@
 //! What a policy can ask for, and its form on the wire.
 
-use crate::session::Arm;
+use crate::manifest::Arm;
 use crate::{Error, Observation, Verdict};
 use awpd_proto::packed::{self, SetpointKind};
 use awpd_shm_layout::MAX_JOINTS;
@@ -41,7 +41,8 @@ pub enum Setpoint<'v> {
 /// Timed joint positions.
 #[derive(Clone, Copy, Debug)]
 pub struct Chunk<'v> {
-    /// The observation that it was planned from. Its first point is for that moment.
+    /// The observation that it was planned from. Its first point is for that moment. It may be
+    /// another arm's of the same daemon: chunks with one basis run in step.
     pub basis: &'v Observation,
     /// One point after another.
     pub q: &'v [f64],
@@ -54,7 +55,13 @@ pub struct Chunk<'v> {
 
 #[derive(Clone, Copy, Debug)]
 pub enum Action<'v> {
-    MoveJoints(&'v [f64]),
+    MoveJoints {
+        q: &'v [f64],
+        /// Of the tip.
+        max_velocity_mps: Option<f64>,
+        /// Of every joint.
+        max_velocity_radps: Option<f64>,
+    },
     MoveToPose {
         p_m: [f64; 3],
         q_xyzw: [f64; 4],
@@ -70,6 +77,9 @@ pub enum Action<'v> {
 impl Setpoint<'_> {
     #[inline]
     pub(crate) fn pack(self, arm: &Arm, gripper: Option<f64>) -> Result<packed::Setpoint, Error> {
+        if gripper.is_some() {
+            arm.bound_gripper()?;
+        }
         let joints = arm.joints.len();
         let new = |kind, values: &[f64]| packed::Setpoint::new(kind, values, gripper, joints);
         let buffer = &mut [0.0; MAX_JOINTS];
@@ -99,7 +109,10 @@ impl Setpoint<'_> {
         packed.map_err(|(verdict, finding)| {
             Error::Invalid(match verdict {
                 Verdict::WrongLength => {
-                    format!("{} values for {} joints", finding.seen, finding.limit)
+                    format!(
+                        "{} values for {} joints; give one for each",
+                        finding.seen, finding.limit
+                    )
                 }
                 _ => format!(
                     "value {} is {:?}; give finite numbers within ±{:e}",
@@ -111,6 +124,11 @@ impl Setpoint<'_> {
 }
 
 impl Action<'_> {
+    /// A move at the arm's full speed.
+    pub fn move_joints(q: &[f64]) -> Action<'_> {
+        Action::MoveJoints { q, max_velocity_mps: None, max_velocity_radps: None }
+    }
+
     /// The submission, short of its id and its basis. JSON has no NaN, so values are checked here.
     pub(crate) fn submission(self, arm: &Arm) -> Result<Value, Error> {
         let of = |q: &[f64], sliding: bool| -> Vec<f64> {
@@ -126,20 +144,17 @@ impl Action<'_> {
             Self::Servo(timing) => ("servo", json!({"sync": timing == Timing::SameCycle})),
             Self::Impedance(timing) => ("impedance", json!({"sync": timing == Timing::SameCycle})),
             Self::Park => ("park", json!({})),
-            Self::MoveJoints(q) => {
+            Self::MoveJoints { q, max_velocity_mps, max_velocity_radps } => {
                 Setpoint::Position(q).pack(arm, None)?;
-                ("move_joints", json!({"q_rad": of(q, false), "q_m": of(q, true)}))
+                let mut params = json!({"q_rad": of(q, false), "q_m": of(q, true)});
+                set_speed(&mut params, "max_velocity_mps", max_velocity_mps)?;
+                set_speed(&mut params, "max_velocity_radps", max_velocity_radps)?;
+                ("move_joints", params)
             }
             Self::MoveToPose { p_m, q_xyzw, max_velocity_mps } => {
                 Setpoint::Pose { p_m, q_xyzw }.pack(arm, None)?;
                 let mut params = json!({"pose": {"frame": format!("{}base", arm.prefix), "p_m": p_m, "q": q_xyzw}});
-                match max_velocity_mps {
-                    Some(speed) if !speed.is_finite() => {
-                        return Err(Error::Invalid(format!("max_velocity_mps is {speed}")));
-                    }
-                    Some(speed) => params["max_velocity_mps"] = speed.into(),
-                    None => {}
-                }
+                set_speed(&mut params, "max_velocity_mps", max_velocity_mps)?;
                 ("move_to_pose", params)
             }
             Self::FollowChunk(Chunk { q, dt, gripper, blend, .. }) => {
@@ -163,4 +178,27 @@ impl Action<'_> {
             (format!("{}{kind}", arm.prefix).into(), params);
         Ok(submission)
     }
+}
+
+fn set_speed(params: &mut Value, key: &str, speed: Option<f64>) -> Result<(), Error> {
+    match speed {
+        Some(speed) if !speed.is_finite() => {
+            return Err(Error::Invalid(format!("{key} is {speed}; give a finite speed")));
+        }
+        Some(speed) => params[key] = speed.into(),
+        None => {}
+    }
+    Ok(())
+}
+
+/// As [`Action::submission`], for the gripper.
+pub fn gripper_move(arm: &Arm, opening: f64) -> Result<Value, Error> {
+    let gripper = arm.bound_gripper()?;
+    if !(0.0..=1.0).contains(&opening) {
+        return Err(Error::Invalid(format!(
+            "the opening is {opening}; give 0 (closed) to 1 (open)"
+        )));
+    }
+    let params = json!({"width_m": opening * gripper.open_width_m});
+    Ok(json!({"embodiment_id": gripper.embodiment, "type": gripper.action_type, "params": params}))
 }

@@ -1,12 +1,10 @@
 //! Deciding the actions that wait for approval.
 
 use crate::control::Control;
-use crate::dial::Target;
-use crate::{Error, session};
+use crate::{Error, Options, session};
 use awpd_os::paths;
 use serde::Deserialize;
 use serde_json::{Value, json};
-use std::path::Path;
 use std::time::Duration;
 
 /// One of AWP's `safety.approval_requested` notifications.
@@ -37,14 +35,9 @@ pub struct Approver {
 }
 
 impl Approver {
-    /// Needs the right to read `approver.token`.
-    pub fn connect(state_dir: &Path) -> Result<Self, Error> {
-        session::greet(
-            Target::Local(state_dir.into()),
-            None,
-            &state_dir.join(paths::APPROVER_TOKEN),
-        )
-        .map(|(control, _)| Self { control })
+    /// Needs the approver's token in `options`, or the right to read `approver.token`.
+    pub fn connect(options: &Options) -> Result<Self, Error> {
+        session::greet(options, paths::APPROVER_TOKEN.as_ref()).map(|(control, _)| Self { control })
     }
 
     /// The requests that were open on connecting or have come since, and were not returned before.

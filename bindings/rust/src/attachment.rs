@@ -3,8 +3,8 @@
 use crate::Observation;
 use crate::control::{ANSWER_TIMEOUT, Control};
 use crate::dial::connect_unix;
-use crate::session::read;
-use crate::stopper::Means;
+use crate::manifest::read;
+use crate::transport::Channels;
 use awpd_os::clock::{EarlyRiser, now_ns, sleep_until};
 use awpd_os::mapping::{Access, Mapping};
 use awpd_os::shelves::{Regions, Shelves};
@@ -34,7 +34,7 @@ const READ_MARK_INTERVAL_NS: u64 = 50_000_000;
 
 pub struct Attachment {
     observations: Mapping<Observations>,
-    commands: Arc<Mapping<Commands>>,
+    pub commands: Arc<Mapping<Commands>>,
     pub shelves: Arc<Shelves>,
     /// The attachment lasts as long as this is open.
     _socket: UnixStream,
@@ -120,23 +120,20 @@ impl Attachment {
         Ok(())
     }
 
-    pub fn stop_word(&self) -> Means {
-        Means::StopWord(self.commands.clone(), self.lane)
-    }
-
     pub fn session_ns(&self, now_ns: u64) -> u64 {
         now_ns.wrapping_sub(self.clock_origin_ns)
     }
 
     /// The newest observation, unless it has been returned before or a newer one is overdue.
     #[inline]
-    fn poll(&mut self, period_ns: u64) -> Option<Observation> {
+    pub fn poll(&mut self, channels: &Channels) -> Option<Observation> {
         let mut buffer = [0; FrameSlot::CAPACITY_BYTES];
         let bytes =
             self.observations.robots[self.lane].frame.read(&mut self.seen, &mut buffer).ok()?;
         let (header, payload) = frame::decode(bytes).ok()?;
         let session_ns = self.session_ns(now_ns());
-        let is_fresh = session_ns.saturating_sub(header.ts_send_ns?) < period_ns.saturating_mul(2);
+        let is_fresh =
+            session_ns.saturating_sub(header.ts_send_ns?) < channels.period_ns.saturating_mul(2);
         if !is_fresh
             || header.flags & frame::RESYNC != 0
             || session_ns.saturating_sub(self.marked_ns) > READ_MARK_INTERVAL_NS
@@ -148,15 +145,16 @@ impl Attachment {
         Some(Observation {
             proprio: Proprio::decode(payload).filter(|_| is_fresh)?,
             ts_mono_ns: header.ts_mono_ns,
+            clock_origin_us: channels.clock_origin_us,
             age,
         })
     }
 
     /// Sleeps until just before the next frame and polls from there. `None` after a short while without.
     #[inline]
-    pub fn wait(&mut self, period_ns: u64) -> Option<Observation> {
+    pub fn wait(&mut self, channels: &Channels) -> Option<Observation> {
         loop {
-            if let Some(observation) = self.poll(period_ns) {
+            if let Some(observation) = self.poll(channels) {
                 return Some(observation);
             }
             let lane = &self.observations.robots[self.lane];
@@ -164,7 +162,7 @@ impl Attachment {
                 (lane.next_due_ns.load().wrapping_add(self.clock_origin_ns), now_ns());
             if now > due_ns.saturating_add(SPIN_NS) || due_ns > now + SLEEP_MAX_NS {
                 sleep_until(now + if now > due_ns { NAP_NS } else { SLEEP_MAX_NS / 2 });
-                return self.poll(period_ns);
+                return self.poll(channels);
             }
             self.riser.sleep_before(due_ns);
             // The clock is slower to read than the slot, so it is read less often.

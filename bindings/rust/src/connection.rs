@@ -67,6 +67,10 @@ pub struct Connection {
     spoke: Instant,
 }
 
+pub fn stop_request() -> String {
+    rpc::request(UNAWAITED_ID, "x-awpd.stop", &json!({}))
+}
+
 fn broken(why: impl ToString) -> Failure {
     Failure { why: why.to_string(), is_final: false }
 }
@@ -174,7 +178,7 @@ impl Connection {
             }
             // Before anything that the policy has asked for since.
             if self.stop.is_unsent.swap(false, SeqCst) {
-                send(socket, rpc::request(UNAWAITED_ID, "x-awpd.stop", &json!({}))).await?;
+                send(socket, stop_request()).await?;
             }
             if let Some(text) = text {
                 send(socket, text).await?;
@@ -208,6 +212,14 @@ impl Connection {
         Ok(None)
     }
 
+    /// What was said during a break is out of date, but for the call that is still waiting.
+    fn drop_orders(&mut self) -> Result<(), Failure> {
+        while let Some(order) = self.next_order().now_or_never() {
+            self.take_order(order)?;
+        }
+        Ok(())
+    }
+
     /// Returns the answer to a ping.
     fn take_message(&self, message: Message) -> Option<String> {
         match message {
@@ -235,10 +247,7 @@ impl Connection {
         };
         let (began, mut last) = (Instant::now(), String::new());
         while began.elapsed() < window {
-            // What was said during the break is out of date, but for the call that is still waiting.
-            while let Some(order) = self.next_order().now_or_never() {
-                self.take_order(order)?;
-            }
+            self.drop_orders()?;
             // A resume feeds the watchdog, so it waits for a hung policy's to run out.
             if !(watchdog / 2..watchdog).contains(&self.spoke.elapsed()) {
                 match timeout(ATTEMPT_TIMEOUT, self.try_resume()).await.map_err(broken).flatten() {
@@ -275,13 +284,14 @@ impl Connection {
             }
         };
         self.shared.inbox().fingerprints = crate::network::fingerprints(&ready);
-        while let Some(order) = self.next_order().now_or_never() {
-            self.take_order(order)?;
+        self.drop_orders()?;
+        // The last request for a rate may have been lost.
+        self.is_idle = self.spoke.elapsed() >= IDLE_AFTER;
+        if let Some([slow, wake]) = &self.idling {
+            send(&mut socket, if self.is_idle { slow } else { wake }.clone()).await?;
         }
-        // The request for the full rate may have been lost, so the next message repeats it.
-        self.is_idle = true;
         if self.stop.is_in_force.load(SeqCst) {
-            send(&mut socket, rpc::request(UNAWAITED_ID, "x-awpd.stop", &json!({}))).await?;
+            send(&mut socket, stop_request()).await?;
         }
         let waiting = self.shared.inbox().call.clone();
         if let Some(call) = waiting {

@@ -1,21 +1,25 @@
 //! The control channel, as the policy's thread uses it. A background thread has the sockets.
 
 use crate::Error;
-use crate::connection::{Connection, Order, Presence, Resumption};
+use crate::connection::{Connection, Order, Presence, Resumption, stop_request};
 use crate::dial::Target;
 use crate::inbox::{Inbox, Shared, UNAWAITED_ID};
 use crate::stopper::StopRequest;
 use awpd_os::clock::now_ns;
 use awpd_proto::rpc;
 use serde::Serialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::os::unix::net::UnixStream;
+use std::sync::atomic::Ordering::SeqCst;
+use std::sync::mpsc::{Receiver, RecvTimeoutError};
 use std::sync::{Arc, MutexGuard};
 use std::time::{Duration, Instant};
 use tokio::runtime::{Builder, Handle};
 use tokio::sync::{mpsc, watch};
 
 pub const ANSWER_TIMEOUT: Duration = Duration::from_secs(10);
+/// How often a wait looks up, for an interrupt or a loss.
+pub const LOOK_INTERVAL: Duration = Duration::from_millis(20);
 
 /// Dropping it closes every connection, as a crash would.
 pub struct Control {
@@ -24,6 +28,7 @@ pub struct Control {
     pub stop: Arc<StopRequest>,
     pub presence: watch::Receiver<Presence>,
     pub orders: mpsc::UnboundedSender<Order>,
+    pub interrupt: fn() -> bool,
     runtime: Handle,
     calls: u64,
     pub ping_interval_ns: u64,
@@ -31,7 +36,7 @@ pub struct Control {
 }
 
 impl Control {
-    pub fn open(target: Target, token: String) -> Result<Self, Error> {
+    pub fn open(target: Target, token: String, interrupt: fn() -> bool) -> Result<Self, Error> {
         let failed = |error: std::io::Error| Error::Connect(error.to_string());
         let runtime = Builder::new_current_thread().enable_all().build().map_err(failed)?;
         let (bell, rung) = UnixStream::pair().map_err(failed)?;
@@ -41,7 +46,8 @@ impl Control {
         let control = Self {
             shared: Arc::default(),
             target: target.into(),
-            stop: StopRequest { is_unsent: false.into(), is_in_force: false.into(), bell }.into(),
+            stop: StopRequest::new(bell).into(),
+            interrupt,
             presence: present,
             orders,
             runtime: runtime.handle().clone(),
@@ -53,13 +59,39 @@ impl Control {
         let (opened, is_open) = std::sync::mpsc::channel();
         let thread = std::thread::Builder::new().name("awpd-client".into());
         thread.spawn(move || runtime.block_on(connection.run(rung, opened))).map_err(failed)?;
-        is_open.recv().unwrap_or(Err(Error::Timeout("take the connection")))?;
+        control.receive(&is_open)?.unwrap_or(Err(Error::Timeout("take the connection")))?;
         Ok(control)
     }
 
     /// Runs a task on the background thread, until the control channel ends at the latest.
     pub fn spawn(&self, task: impl Future<Output = ()> + Send + 'static) {
         self.runtime.spawn(task);
+    }
+
+    /// Waits for a word from the background thread. `None` if it has ended.
+    pub fn receive<T>(&self, receiver: &Receiver<T>) -> Result<Option<T>, Error> {
+        loop {
+            match receiver.recv_timeout(LOOK_INTERVAL) {
+                Err(RecvTimeoutError::Timeout) => self.check_interrupt()?,
+                outcome => return Ok(outcome.ok()),
+            }
+        }
+    }
+
+    /// The stop goes on the control channel, so that it also ends an action that is on its way.
+    pub fn check_interrupt(&self) -> Result<(), Error> {
+        if !(self.interrupt)() {
+            return Ok(());
+        }
+        self.stop.count.fetch_add(1, SeqCst);
+        self.stop.is_in_force.store(true, SeqCst);
+        let _ = self.orders.send(Order::Send(stop_request()));
+        Err(Error::Interrupted)
+    }
+
+    pub fn close_unawaited(&self) {
+        let _ =
+            self.orders.send(Order::Send(rpc::request(UNAWAITED_ID, "session.close", &json!({}))));
     }
 
     pub fn call(&mut self, method: &str, params: &impl Serialize) -> Result<Value, Error> {
@@ -97,9 +129,9 @@ impl Control {
             if limit.is_some_and(|limit| began.elapsed() > limit) {
                 return Err(Error::Timeout("answer"));
             }
-            let pause =
-                Duration::from_nanos(self.ping_interval_ns / 2).min(Duration::from_millis(100));
+            let pause = Duration::from_nanos(self.ping_interval_ns / 2).min(LOOK_INTERVAL);
             drop(self.shared.arrived.wait_timeout(inbox, pause));
+            self.check_interrupt()?;
         }
     }
 

@@ -50,13 +50,18 @@ pub fn connect_unix(
     name: &str,
 ) -> Result<std::os::unix::net::UnixStream, String> {
     let dir = state_dir.join(paths::AGENTS_DIR);
-    socket::connect(&dir, name).map_err(|error| {
-        let remedy = match error.kind() {
-            ErrorKind::PermissionDenied => "run as the daemon's user",
-            _ => "start `awpd run`, or set AWPD_STATE_DIR to its state directory",
-        };
-        format!("{:?}: {error}; {remedy}", dir.join(name))
-    })
+    socket::connect(&dir, name)
+        .map_err(|error| format!("{:?}: {error}; {}", dir.join(name), remedy(&error)))
+}
+
+/// What to do about a file of the daemon's that cannot be opened.
+pub fn remedy(error: &io::Error) -> &'static str {
+    match error.kind() {
+        ErrorKind::PermissionDenied => {
+            "run as the daemon's user, or in a group that its config names under [access]"
+        }
+        _ => "start `awpd run`, or set AWPD_STATE_DIR to its state directory",
+    }
 }
 
 impl Target {

@@ -22,6 +22,9 @@ pub enum Error {
     Invalid(String),
     #[error("awpd did not {0} in time; check the network and `awpd status`")]
     Timeout(&'static str),
+    /// By [`Options::interrupt`](crate::Options::interrupt).
+    #[error("the call was interrupted")]
+    Interrupted,
 }
 
 fn labelled(label: &str, value: &Option<impl std::fmt::Display>) -> String {

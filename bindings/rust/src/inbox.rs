@@ -2,6 +2,7 @@
 
 use crate::network::Mailbox;
 use crate::{ApprovalRequest, Error};
+use awpd_os::lock;
 use awpd_proto::frame;
 use awpd_proto::lifecycle::State;
 use awpd_proto::messages::{Pong, Status};
@@ -10,7 +11,7 @@ use serde::Deserialize;
 use serde_json::Value;
 use std::collections::{HashMap, VecDeque};
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Condvar, Mutex, MutexGuard, PoisonError};
+use std::sync::{Condvar, Mutex, MutexGuard};
 use tokio::sync::Notify;
 
 /// For requests that need no answer but a ping's stamps. No call uses it.
@@ -27,14 +28,28 @@ pub struct Event {
     pub detail: Value,
 }
 
+#[derive(Clone, Copy)]
+pub enum Part {
+    Arm,
+    Gripper,
+}
+
+/// The id of the newest action, and the last status of it or else of the one before.
+#[derive(Default)]
+pub struct Watch {
+    pub id: String,
+    pub status: Option<Status>,
+}
+
 #[derive(Default)]
 pub struct Inbox {
     /// The request that a caller is waiting on. It is sent again after a resume.
     pub call: Option<String>,
     pub answer: Option<(u64, Result<Value, Value>)>,
-    /// The id of the newest action, and its last status.
-    pub watched: String,
-    pub status: Option<Status>,
+    /// By [`Part`].
+    pub watches: [Watch; 2],
+    /// Why the daemon last stopped a robot for an e-stop, a breach or a fault.
+    pub halt: Option<String>,
     pub events: VecDeque<Event>,
     pub approval_requests: VecDeque<ApprovalRequest>,
     /// By channel, why a sensor gives no frames.
@@ -48,15 +63,11 @@ pub struct Inbox {
 pub struct Shared {
     inbox: Mutex<Inbox>,
     pub arrived: Condvar,
-    /// The watched action has ended or the connection is lost. A fast loop checks this without a lock.
-    interrupted: AtomicBool,
+    /// The arm's action has ended or the connection is lost. A fast loop checks this without a lock.
+    ended: AtomicBool,
     pub mailbox: Mailbox,
     /// The policy's thread wants a ping sent. It does not write one itself, which would allocate.
     pub ping_wanted: Notify,
-}
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 /// Keeps the newest notifications that nobody has taken.
@@ -73,8 +84,8 @@ impl Shared {
     }
 
     #[inline]
-    pub fn is_interrupted(&self) -> bool {
-        self.interrupted.load(Ordering::Relaxed)
+    pub fn has_ended(&self) -> bool {
+        self.ended.load(Ordering::Relaxed)
     }
 
     pub fn check_connected(&self) -> Result<(), Error> {
@@ -83,7 +94,7 @@ impl Shared {
 
     pub fn lose(&self, why: String) {
         self.inbox().lost.get_or_insert(why);
-        self.interrupted.store(true, Ordering::Relaxed);
+        self.ended.store(true, Ordering::Relaxed);
         self.arrived.notify_all();
     }
 
@@ -118,19 +129,26 @@ impl Shared {
         let status_seq = fields["status_seq"].as_u64().unwrap_or(0);
         inbox.status_seq = inbox.status_seq.max(status_seq);
         let id = &fields["action_id"];
-        let followed = *id == inbox.watched
-            || inbox.status.as_ref().is_some_and(|status| *id == status.action_id);
-        if followed && let Ok(status) = Status::deserialize(fields) {
-            self.interrupted.store(
-                !matches!(status.state, State::Accepted | State::Executing),
-                Ordering::Relaxed,
-            );
-            inbox.status = Some(status);
+        let is_followed = |watch: &Watch| {
+            *id == watch.id || watch.status.as_ref().is_some_and(|status| *id == status.action_id)
+        };
+        if let Some(part) = inbox.watches.iter().position(is_followed)
+            && let Ok(status) = Status::deserialize(fields)
+        {
+            if part == Part::Arm as usize {
+                let is_live = matches!(status.state, State::Accepted | State::Executing);
+                self.ended.store(!is_live, Ordering::Relaxed);
+            }
+            inbox.watches[part].status = Some(status);
         }
     }
 }
 
 impl Inbox {
+    pub fn status(&self, part: Part) -> Option<Status> {
+        self.watches[part as usize].status.clone()
+    }
+
     fn take_event(&mut self, event: Value) {
         let text = |name: &str| event["detail"][name].as_str().unwrap_or_default().to_owned();
         match event["event"].as_str() {
@@ -141,6 +159,8 @@ impl Inbox {
             Some("x-awpd.certificate_changed") => {
                 self.fingerprints = Fingerprints::deserialize(&event["detail"]).unwrap_or_default()
             }
+            Some("e_stop_engaged") => self.halt = Some("the e-stop was engaged".into()),
+            Some("envelope_violation" | "x-awpd.stopped") => self.halt = Some(text("message")),
             _ => {}
         }
         keep(&mut self.events, event);

@@ -27,6 +27,7 @@ mod control;
 mod dial;
 mod error;
 mod inbox;
+mod manifest;
 mod network;
 mod observation;
 mod order;
@@ -43,12 +44,14 @@ pub use awpd_proto::sensor::{Dtype, ImageFormat, Layout};
 pub use awpd_shm_layout::records::{Phase, Verdict};
 pub use error::Error;
 pub use inbox::Event;
+pub use manifest::{ArmInfo, Description, JointInfo, SensorInfo};
 pub use observation::Observation;
 pub use robot::Robot;
 pub use sensor::{Frame, Sensor};
 pub use stopper::Stopper;
 pub use transport::Binding;
 
+use awpd_os::paths;
 use std::path::PathBuf;
 
 /// It has no `Debug`, which would put the token in logs.
@@ -62,7 +65,7 @@ pub struct Options {
     pub binding: Option<Binding>,
     /// The daemon's state directory. By default, where `awpd run` puts it.
     pub state_dir: Option<PathBuf>,
-    /// By default `AWPD_TOKEN`, or else the content of `agent.token` in the state directory.
+    /// By default `AWPD_TOKEN`, or else the content of `agents/agent.token` in the state directory.
     pub token: Option<String>,
     /// The arm's id. By default, the first.
     pub embodiment: Option<String>,
@@ -78,6 +81,11 @@ pub struct Options {
     /// On shared memory, take the daemon's real-time core out of the calling thread's affinity, and make that
     /// thread's sleeps precise.
     pub tune_thread: bool,
+    /// What operators see this session as. By default, the program's name.
+    pub name: Option<String>,
+    /// Asked every 20 ms or so, on the thread of a call that is waiting. If it says yes, the call
+    /// fails with [`Error::Interrupted`]; a call of the [`Robot`]'s also stops the arm.
+    pub interrupt: fn() -> bool,
 }
 
 impl Default for Options {
@@ -95,6 +103,8 @@ impl Default for Options {
             impedance: false,
             rate_hz: 1000.0,
             tune_thread: true,
+            name: None,
+            interrupt: || false,
         }
     }
 }
@@ -102,6 +112,11 @@ impl Default for Options {
 impl Options {
     pub fn connect(&self) -> Result<Robot, Error> {
         session::open(self).map(Robot::new)
+    }
+
+    /// Lists the daemon's arms and sensors. It opens no session.
+    pub fn describe(&self) -> Result<Description, Error> {
+        manifest::describe(&session::greet(self, &paths::agents_token())?.1)
     }
 }
 

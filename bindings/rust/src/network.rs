@@ -3,7 +3,7 @@
 pub mod carrier;
 mod clock;
 
-use crate::inbox::lock;
+use awpd_os::lock;
 use awpd_proto::frame::{self, Header};
 use awpd_proto::messages::Pong;
 use awpd_proto::packed::{MAX_SETPOINT_BYTES, Setpoint};
@@ -22,8 +22,7 @@ pub type Setpoints = watch::Receiver<Option<(Header, Setpoint)>>;
 
 /// The endpoint of `binding` in a `session.ready`; null if there is none.
 pub fn endpoint<'r>(ready: &'r Value, binding: &str) -> &'r Value {
-    let mut endpoints = ready["stream_endpoints"].as_array().into_iter().flatten();
-    endpoints.find(|endpoint| endpoint["binding"] == binding).unwrap_or(&Value::Null)
+    crate::manifest::find(&ready["stream_endpoints"], |endpoint| endpoint["binding"] == binding)
 }
 
 pub fn fingerprints(ready: &Value) -> Fingerprints {

@@ -1,10 +1,13 @@
 //! The arm, as a policy sees it.
 
+use crate::action::gripper_move;
 use crate::control::ANSWER_TIMEOUT;
-use crate::sensor::Description;
+use crate::inbox::Part;
+use crate::sensor::{self, Opened};
 use crate::session::Session;
 use crate::{
-    Action, Binding, Error, Event, Observation, Phase, Sensor, Setpoint, State, Stopper, Timing,
+    Action, ArmInfo, Binding, Error, Event, Observation, Phase, Reason, Sensor, SensorInfo,
+    Setpoint, State, Stopper, Timing,
 };
 use awpd_os::clock::now_ns;
 use awpd_proto::messages::{ActionRef, Status};
@@ -22,9 +25,12 @@ pub struct Robot {
     session: Session,
     actions_started: u64,
     is_servo: bool,
+    is_impedance: bool,
     observed_cycle: u64,
-    stops_on_drop: bool,
-    open_sensors: Vec<Weak<Description>>,
+    /// The process that is to stop the arm when this is dropped. A forked child is not.
+    owner_pid: Option<u32>,
+    stops_told: u64,
+    open_sensors: Vec<Weak<Opened>>,
 }
 
 impl Robot {
@@ -33,8 +39,10 @@ impl Robot {
             session,
             actions_started: 0,
             is_servo: false,
+            is_impedance: false,
             observed_cycle: 0,
-            stops_on_drop: true,
+            owner_pid: Some(std::process::id()),
+            stops_told: 0,
             open_sensors: Vec::new(),
         }
     }
@@ -58,8 +66,13 @@ impl Robot {
         }
     }
 
-    pub fn sensor_ids(&self) -> Vec<String> {
-        self.session.sensor_ids()
+    /// Its joints are in the order of [`joint_names`](Self::joint_names).
+    pub fn arm(&self) -> &ArmInfo {
+        &self.session.arm.info
+    }
+
+    pub fn sensors(&self) -> Vec<SensorInfo> {
+        sensor::infos(&self.session.sensors)
     }
 
     /// Starts a sensor's frames, by default at its own rate. They end when the [`Sensor`] is dropped.
@@ -71,34 +84,52 @@ impl Robot {
             )));
         }
         let sensor = Sensor::open(&mut self.session, id, rate_hz)?;
-        self.open_sensors.push(Arc::downgrade(&sensor.description));
+        self.open_sensors.push(Arc::downgrade(&sensor.opened));
         Ok(sensor)
     }
 
     /// Waits for an observation newer than the last one returned.
     #[inline]
     pub fn observe(&mut self) -> Result<Observation, Error> {
-        let Session { control, transport, arm, .. } = &mut self.session;
         let began_ns = now_ns();
         let mut checked_ns = began_ns;
         loop {
-            control.keep_alive(checked_ns)?;
-            if let Some(mut observation) = transport.wait() {
-                observation.reorder(&arm.order);
-                self.observed_cycle = observation.cycle();
+            if let Some(observation) = self.take_observation(checked_ns, true)? {
                 return Ok(observation);
             }
-            control.shared.check_connected()?;
+            self.session.control.check_interrupt()?;
             checked_ns = now_ns();
-            if checked_ns - began_ns > transport.period_ns().saturating_add(SILENCE_NS) {
+            if checked_ns - began_ns > self.session.transport.period_ns().saturating_add(SILENCE_NS)
+            {
                 return Err(Error::Timeout("send an observation"));
             }
         }
     }
 
+    /// As `observe`, but `None` at once if there is no new observation.
+    #[inline]
+    pub fn poll(&mut self) -> Result<Option<Observation>, Error> {
+        self.take_observation(now_ns(), false)
+    }
+
+    #[inline]
+    fn take_observation(&mut self, now_ns: u64, waits: bool) -> Result<Option<Observation>, Error> {
+        let Session { control, transport, arm, .. } = &mut self.session;
+        control.keep_alive(now_ns)?;
+        let mut taken = transport.take(waits);
+        match &mut taken {
+            Some(observation) => {
+                observation.reorder(&arm.order);
+                self.observed_cycle = observation.cycle();
+            }
+            None => control.shared.check_connected()?,
+        }
+        Ok(taken)
+    }
+
     /// Moves all joints together, and returns once they have arrived.
     pub fn move_joints(&mut self, q: &[f64]) -> Result<(), Error> {
-        self.start(Action::MoveJoints(q))?;
+        self.start(Action::move_joints(q))?;
         self.wait()
     }
 
@@ -118,56 +149,104 @@ impl Robot {
     /// silent agent's move is stopped.
     pub fn start(&mut self, action: Action) -> Result<(), Error> {
         let mut submission = action.submission(&self.session.arm)?;
-        let basis_ns = if let Action::FollowChunk(chunk) = action {
-            Some(chunk.basis.ts_mono_ns)
-        } else {
-            None
-        };
-        let mut status = self.submit(&mut submission, basis_ns)?;
-        // It was approved after its basis had aged. The approval stands for one more try.
-        if status.state == State::Rejected && status.notes.approval_id.is_some() {
-            status = self.submit(&mut submission, basis_ns)?;
+        let is_stream = matches!(action, Action::Servo(_) | Action::Impedance(_));
+        // No answer across a network could make the reply window.
+        if is_stream && self.binding() != Binding::Shm {
+            submission["params"]["sync"] = false.into();
         }
-        self.is_servo = matches!(action, Action::Servo(_) | Action::Impedance(_));
+        let basis_ns = match action {
+            Action::FollowChunk(chunk) => Some(self.session.transport.session_ns(chunk.basis)),
+            _ => None,
+        };
+        let status = self.submit(Part::Arm, submission, basis_ns)?;
+        (self.is_servo, self.is_impedance) = (is_stream, matches!(action, Action::Impedance(_)));
         if status.state.is_terminal() { outcome(status) } else { Ok(()) }
     }
 
+    /// Moves the gripper to an opening from 0 (closed) to 1, and returns once it is there or has
+    /// closed on something. A move or chunk of the arm's goes on meanwhile.
+    pub fn move_gripper(&mut self, opening: f64) -> Result<(), Error> {
+        if self.is_servo && !self.session.control.shared.has_ended() {
+            let why = "a stream is running, and waiting would starve it; set the gripper in its setpoints";
+            return Err(Error::Invalid(why.into()));
+        }
+        self.submit(Part::Gripper, gripper_move(&self.session.arm, opening)?, None)?;
+        outcome(self.wait_for_status(Part::Gripper, State::is_terminal)?)
+    }
+
     /// Returns the first status that is not a wait. With no `basis_ns`, takes a fresh observation.
-    fn submit(&mut self, submission: &mut Value, basis_ns: Option<u64>) -> Result<Status, Error> {
+    fn submit(
+        &mut self,
+        part: Part,
+        mut submission: Value,
+        basis_ns: Option<u64>,
+    ) -> Result<Status, Error> {
+        let status = self.submit_once(part, &mut submission, basis_ns)?;
+        // It was approved after its basis had aged. The approval stands for one more try.
+        if status.state == State::Rejected && status.notes.approval_id.is_some() {
+            return self.submit_once(part, &mut submission, basis_ns);
+        }
+        Ok(status)
+    }
+
+    fn submit_once(
+        &mut self,
+        part: Part,
+        submission: &mut Value,
+        basis_ns: Option<u64>,
+    ) -> Result<Status, Error> {
         self.actions_started += 1;
         let action_id = format!("a{}", self.actions_started);
-        self.session.control.inbox().watched = action_id.clone();
-        self.session.control.stop.is_in_force.store(false, Ordering::SeqCst);
+        self.session.control.inbox().watches[part as usize].id = action_id.clone();
         submission["action_id"] = action_id.into();
-        let mut retries = 0..RATE_RETRIES;
-        loop {
+        let (stops, mut retries) = (self.stopper().count(), 0..RATE_RETRIES);
+        self.session.control.stop.is_in_force.store(false, Ordering::SeqCst);
+        let answer = loop {
             submission["basis_ts_mono_ns"] =
                 basis_ns.map_or_else(|| self.observe().map(|fresh| fresh.ts_mono_ns), Ok)?.into();
+            if self.stopper().count() != stops {
+                let detail = Some("it was stopped before it was sent".into());
+                return Err(Error::Ended {
+                    state: State::Cancelled,
+                    reason: Some(Reason::CancelledByAgent),
+                    detail,
+                });
+            }
             match self.session.control.call("action.submit", submission) {
                 Err(Error::Refused { retry_after_ms: Some(wait_ms), .. })
                     if retries.next().is_some() =>
                 {
-                    std::thread::sleep(Duration::from_millis(wait_ms));
+                    let due = Instant::now() + Duration::from_millis(wait_ms);
+                    self.session
+                        .control
+                        .wait_for(None, |_| (Instant::now() >= due).then_some(()))?;
                 }
-                answer => {
-                    return answer.and_then(|_| self.wait_for_status(|state| !state.is_waiting()));
-                }
+                answer => break answer,
             }
+        };
+        // A stop from another thread may have overtaken the submission.
+        if self.stopper().count() != stops {
+            self.stopper().stop();
         }
+        answer.and_then(|_| self.wait_for_status(part, |state| !state.is_waiting()))
     }
 
-    /// Waits for the last action to end. An error says why it did not complete.
+    /// Waits for the arm's last action to end. An error says why it did not complete.
     pub fn wait(&mut self) -> Result<(), Error> {
-        if self.session.control.inbox().status.is_none() {
+        if self.session.control.inbox().status(Part::Arm).is_none() {
             return Ok(());
         }
-        outcome(self.wait_for_status(State::is_terminal)?)
+        outcome(self.wait_for_status(Part::Arm, State::is_terminal)?)
     }
 
-    fn wait_for_status(&mut self, wanted: impl Fn(State) -> bool) -> Result<Status, Error> {
+    fn wait_for_status(
+        &mut self,
+        part: Part,
+        wanted: impl Fn(State) -> bool,
+    ) -> Result<Status, Error> {
         self.session
             .control
-            .wait_for(None, |inbox| inbox.status.clone().filter(|status| wanted(status.state)))
+            .wait_for(None, |inbox| inbox.status(part).filter(|status| wanted(status.state)))
     }
 
     /// Hands the daemon a setpoint, without waiting. [`Observation::verdict`] tells what became of
@@ -187,8 +266,12 @@ impl Robot {
         if !self.is_servo {
             return Err(Error::Invalid("no stream is running; call servo() first".into()));
         }
-        if self.session.control.shared.is_interrupted() {
+        if self.session.control.shared.has_ended() {
             return self.wait();
+        }
+        if matches!(setpoint, Setpoint::Impedance { .. }) != self.is_impedance {
+            let why = "an impedance stream takes targets with stiffness and damping, and a servo stream all other setpoints";
+            return Err(Error::Invalid(why.into()));
         }
         let mut packed = setpoint.pack(&self.session.arm, gripper)?;
         packed.basis_cycle = self.observed_cycle;
@@ -205,7 +288,7 @@ impl Robot {
     /// Cuts the connection as a crash would, to test the watchdogs. The arm stays bound until the
     /// reconnect window ends.
     pub fn disconnect(mut self) {
-        self.stops_on_drop = false;
+        self.owner_pid = None;
     }
 
     /// Brakes, and returns once the arm is at rest. No stale basis or rate limit can refuse it.
@@ -213,11 +296,11 @@ impl Robot {
         self.stopper().stop();
         self.is_servo = false;
         let asked = Instant::now();
-        let status = self.session.control.inbox().status.clone();
+        let status = self.session.control.inbox().status(Part::Arm);
         if let Some(Status { action_id, .. }) = status.filter(|status| !status.state.is_terminal())
         {
             self.session.control.call("action.cancel", &ActionRef { action_id })?;
-            self.wait_for_status(State::is_terminal)?;
+            self.wait_for_status(Part::Arm, State::is_terminal)?;
         }
         // An observation shows the cycle before it, so only a later one shows the stop word obeyed.
         let mut first_cycle = None;
@@ -243,6 +326,15 @@ impl Robot {
         self.session.control.call("x-awpd.estop", &json!({})).map(drop)
     }
 
+    /// Why the arm was stopped, if since the last call an e-stop, a breach, a fault or this program has
+    /// done so. A watchdog does not count. Code that restarts motion by itself must ask this first.
+    pub fn take_halt(&mut self) -> Option<String> {
+        let stops = self.stopper().count();
+        let was_asked = std::mem::replace(&mut self.stops_told, stops) != stops;
+        let halt = self.session.control.inbox().halt.take();
+        halt.or_else(|| was_asked.then(|| "this program stopped it".into()))
+    }
+
     /// The events since the last call; at most the newest 256.
     pub fn take_events(&mut self) -> Vec<Event> {
         self.session.control.inbox().events.drain(..).collect()
@@ -251,12 +343,11 @@ impl Robot {
 
 impl Drop for Robot {
     fn drop(&mut self) {
-        if !self.stops_on_drop {
-            return;
+        if self.owner_pid == Some(std::process::id()) {
+            self.stopper().stop();
+            // If this fails the daemon is gone, or its watchdogs take over.
+            let _ = self.session.control.call("session.close", &json!({}));
         }
-        self.stopper().stop();
-        // If this fails the daemon is gone, or its watchdogs take over.
-        let _ = self.session.control.call("session.close", &json!({}));
     }
 }
 

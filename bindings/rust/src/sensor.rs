@@ -1,9 +1,11 @@
 //! A camera or other sensor, as a policy sees it.
 
 use crate::connection::Order;
+use crate::control::LOOK_INTERVAL;
 use crate::inbox::{Shared, UNAWAITED_ID};
+use crate::manifest::{SensorInfo, items, read};
 use crate::network::Slot;
-use crate::session::{Session, read, subscribe};
+use crate::session::{Session, subscribe};
 use crate::{Error, Layout};
 use awpd_os::clock::now_ns;
 use awpd_os::shelves::{Held, Reader};
@@ -19,8 +21,6 @@ use std::time::{Duration, Instant};
 use tokio::sync::mpsc::UnboundedSender;
 use tokio_tungstenite::tungstenite::Bytes;
 
-/// How often a wait looks for a lost sensor or connection.
-const LOOK_INTERVAL: Duration = Duration::from_millis(50);
 const SILENCE_MAX: Duration = Duration::from_secs(10);
 
 /// What the manifest says of a sensor's channel.
@@ -41,7 +41,7 @@ struct Schema {
 }
 
 /// What a sensor and its frames have in common. While it lives, the sensor cannot be opened again.
-pub struct Description {
+pub struct Opened {
     pub id: String,
     channel: String,
     /// As the sensor captures it, and as it arrives.
@@ -57,18 +57,19 @@ enum Source {
 
 /// It may move to another thread. Reading it does not feed the session's watchdog.
 pub struct Sensor {
-    pub(crate) description: Arc<Description>,
+    pub(crate) opened: Arc<Opened>,
     source: Source,
     period: Duration,
     stale_after: Duration,
     shared: Arc<Shared>,
     orders: UnboundedSender<Order>,
+    interrupt: fn() -> bool,
 }
 
 /// Its bytes never change. On shared memory they are not copied, unless two frames are held already.
 pub struct Frame {
     storage: Storage,
-    description: Arc<Description>,
+    opened: Arc<Opened>,
     pub seq: u64,
     /// When it was captured, on the session clock, as [`Observation::ts_mono_ns`](crate::Observation::ts_mono_ns) is.
     pub ts_mono_ns: u64,
@@ -93,7 +94,7 @@ impl Sensor {
         let captured = channels.next().ok_or_else(|| {
             Error::Invalid(format!(
                 "there is no sensor {id:?}; choose from {:?}",
-                session.sensor_ids()
+                infos(&session.sensors).iter().map(|sensor| &sensor.id).collect::<Vec<_>>()
             ))
         })?;
         let attachment = session.transport.attachment.as_ref();
@@ -109,25 +110,26 @@ impl Sensor {
             ),
             None => Source::Network(shared.mailbox.slot(granted.channel_id)),
         };
-        let description = Description {
+        let opened = Opened {
             id: id.into(),
             channel: channel.id.clone(),
             layouts: [captured.schema.layout.clone(), layout.clone()],
             prefix_bytes: layout.payload_prefix().len(),
         };
         Ok(Self {
-            description: description.into(),
+            opened: opened.into(),
             source,
             period: Duration::from_secs_f64((1.0 / granted.rate_hz).min(3600.0)),
             stale_after: Duration::from_millis(channel.stale_after_ms),
             shared,
             orders: session.control.orders.clone(),
+            interrupt: session.control.interrupt,
         })
     }
 
     /// What the sensor captures, and [`Frame::data`] gives.
     pub fn layout(&self) -> &Layout {
-        &self.description.layouts[0]
+        &self.opened.layouts[0]
     }
 
     /// Waits for a frame newer than the last one returned. After [`Error::SensorLost`], it works
@@ -137,6 +139,9 @@ impl Sensor {
         while began.elapsed() < self.period + SILENCE_MAX {
             if let Some(frame) = self.take(LOOK_INTERVAL)? {
                 return Ok(frame);
+            }
+            if (self.interrupt)() {
+                return Err(Error::Interrupted);
             }
         }
         Err(Error::Timeout("send a sensor's frame"))
@@ -159,16 +164,10 @@ impl Sensor {
             }
         };
         if let Some((Header { seq, ts_mono_ns, .. }, storage, age)) = taken {
-            return Ok(Some(Frame {
-                storage,
-                description: self.description.clone(),
-                seq,
-                ts_mono_ns,
-                age,
-            }));
+            return Ok(Some(Frame { storage, opened: self.opened.clone(), seq, ts_mono_ns, age }));
         }
         self.shared.check_connected()?;
-        let Description { id, channel, .. } = &*self.description;
+        let Opened { id, channel, .. } = &*self.opened;
         self.shared
             .inbox()
             .sensor_faults
@@ -204,7 +203,7 @@ fn take_shelved(
 
 impl Drop for Sensor {
     fn drop(&mut self) {
-        let channel = &self.description.channel;
+        let channel = &self.opened.channel;
         self.shared.inbox().sensor_faults.remove(channel);
         let _ = self.orders.send(Order::Send(rpc::request(
             UNAWAITED_ID,
@@ -221,11 +220,11 @@ impl Frame {
             Storage::Held(held, start) => &held[*start..],
             Storage::Owned(payload) => payload,
         };
-        payload.get(self.description.prefix_bytes..).unwrap_or_default()
+        payload.get(self.opened.prefix_bytes..).unwrap_or_default()
     }
 
     pub fn is_jpeg(&self) -> bool {
-        self.description.layouts[1].is_jpeg()
+        self.opened.layouts[1].is_jpeg()
     }
 
     /// The frame in the sensor's [`layout`](Sensor::layout), on any binding. A JPEG is decoded; for
@@ -234,7 +233,7 @@ impl Frame {
         if !self.is_jpeg() {
             return Ok(self.bytes().into());
         }
-        let (id, layout) = (&self.description.id, &self.description.layouts[0]);
+        let (id, layout) = (&self.opened.id, &self.opened.layouts[0]);
         let mut pixels = vec![0; layout.decoded_bytes()];
         let why = "a frame is no JPEG of the declared size";
         layout
@@ -245,15 +244,17 @@ impl Frame {
 }
 
 pub fn declared(manifest: &serde_json::Value) -> Result<Vec<Declared>, Error> {
-    let channels = manifest["observation_channels"].as_array().into_iter().flatten();
+    let channels = items(&manifest["observation_channels"]);
     channels.filter(|channel| channel["schema"]["sensor"].is_string()).map(read).collect()
 }
 
-impl Session {
-    pub fn sensor_ids(&self) -> Vec<String> {
-        let mut ids: Vec<_> =
-            self.sensors.iter().map(|channel| channel.schema.sensor.clone()).collect();
-        ids.dedup();
-        ids
-    }
+/// A sensor's first channel is what it captures. A second is its JPEG twin.
+pub fn infos(channels: &[Declared]) -> Vec<SensorInfo> {
+    let sensors = channels.chunk_by(|one, next| one.schema.sensor == next.schema.sensor);
+    let info = |Declared { rate_hz, schema, .. }: &Declared| SensorInfo {
+        id: schema.sensor.clone(),
+        rate_hz: *rate_hz,
+        layout: schema.layout.clone(),
+    };
+    sensors.map(|channels| info(&channels[0])).collect()
 }

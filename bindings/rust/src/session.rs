@@ -2,38 +2,22 @@
 
 use crate::connection::{Order, Resumption};
 use crate::control::Control;
-use crate::dial::Target;
+use crate::dial::{Target, remedy};
 use crate::inbox::UNAWAITED_ID;
-use crate::order::JointOrder;
+use crate::manifest::{Arm, items, read};
 use crate::sensor::{self, Declared};
 use crate::transport::{Channels, Transport};
 use crate::{Error, Options, network};
 use awpd_os::paths;
 use awpd_proto::messages::ChannelGrant;
-use awpd_proto::packed::{PROPRIO_MODALITY, SERVO_MODALITY};
+use awpd_proto::packed::PROPRIO_MODALITY;
 use awpd_proto::{PROTOCOL_VERSION, rpc};
-use serde::Deserialize;
-use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 use std::path::Path;
 use std::time::Duration;
 
 /// Each frame costs the daemon a record in its audit log.
 const IDLE_RATE_HZ: f64 = 10.0;
-
-/// What the manifest says of an arm's packed channel.
-#[derive(Deserialize)]
-pub struct Arm {
-    pub embodiment: String,
-    pub joints: Vec<String>,
-    #[serde(default)]
-    pub sliding_joints: Vec<String>,
-    pub prefix: String,
-    gripper: Option<String>,
-    shm_lane: usize,
-    #[serde(skip)]
-    pub order: JointOrder,
-}
 
 pub struct Session {
     pub control: Control,
@@ -44,10 +28,11 @@ pub struct Session {
     pub joint_names: Vec<String>,
 }
 
-fn initialize_params() -> Value {
+fn initialize_params(options: &Options) -> Value {
+    let name = options.name.clone().unwrap_or_else(program_name);
     json!({
         "protocol_versions": [PROTOCOL_VERSION],
-        "agent": {"name": program_name(), "version": env!("CARGO_PKG_VERSION"), "vendor": "awpd"},
+        "agent": {"name": name, "version": env!("CARGO_PKG_VERSION"), "vendor": "awpd"},
         "consumes_modalities": [PROPRIO_MODALITY, "image/raw", "image/jpeg", "pointcloud/xyz32", "tensor/raw"],
     })
 }
@@ -59,20 +44,20 @@ fn program_name() -> String {
     name.map_or(env!("CARGO_PKG_NAME").into(), |name| name.to_string_lossy().into())
 }
 
-/// Connects with `token`, or else the one in `token_file`, and returns the manifest too.
-pub fn greet(
-    target: Target,
-    token: Option<String>,
-    token_file: &Path,
-) -> Result<(Control, Value), Error> {
-    let token = token.map_or_else(|| std::fs::read_to_string(token_file), Ok).map_err(|error| {
-        Error::Connect(format!(
-            "cannot read the token in {token_file:?}: {error}; \
-             start `awpd run`, or set AWPD_STATE_DIR or AWPD_TOKEN"
-        ))
-    })?;
-    let mut control = Control::open(target, token.trim().into())?;
-    let manifest = control.call("initialize", &initialize_params())?;
+/// Connects, and returns the manifest too. `token_file` is in the state directory, and is read
+/// if no token is given.
+pub fn greet(options: &Options, token_file: &Path) -> Result<(Control, Value), Error> {
+    let state_dir = options.state_dir.clone().unwrap_or_else(paths::default_state_dir);
+    let ((target, token), token_file) = (find(options, &state_dir)?, state_dir.join(token_file));
+    let token =
+        token.map_or_else(|| std::fs::read_to_string(&token_file), Ok).map_err(|error| {
+            Error::Connect(format!(
+                "cannot read the token in {token_file:?}: {error}; {}",
+                remedy(&error)
+            ))
+        })?;
+    let mut control = Control::open(target, token.trim().into(), options.interrupt)?;
+    let manifest = control.call("initialize", &initialize_params(options))?;
     Ok((control, manifest))
 }
 
@@ -101,44 +86,32 @@ fn find(options: &Options, state_dir: &Path) -> Result<(Target, Option<String>),
 
 fn open_params(options: &Options, manifest: &Value, arm: &Arm) -> Result<Value, Error> {
     let mut open = json!({"mode": "streaming"});
-    match (options.observe_only, options.gripper, &arm.gripper) {
-        (true, ..) => {}
-        (_, false, _) => open["embodiment"] = arm.embodiment.as_str().into(),
-        (_, true, Some(gripper)) => open["embodiments"] = json!([arm.embodiment, gripper]),
-        (_, true, None) => {
-            return Err(Error::Connect(format!("{} has no gripper", arm.embodiment)));
-        }
+    match (options.observe_only, options.gripper) {
+        (true, _) => {}
+        (_, false) => open["embodiment"] = arm.embodiment.as_str().into(),
+        (_, true) => open["embodiments"] = json!([arm.embodiment, arm.bound_gripper()?.embodiment]),
     }
     // Naming every type is the way to get the one that is granted only by name.
     if options.impedance {
-        open["action_types"] = manifest["action_schemas"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .map(|kind| kind["type"].clone())
-            .collect();
+        open["action_types"] =
+            items(&manifest["action_schemas"]).map(|kind| kind["type"].clone()).collect();
     }
     Ok(open)
 }
 
 pub fn open(options: &Options) -> Result<Session, Error> {
-    let state_dir = options.state_dir.clone().unwrap_or_else(paths::default_state_dir);
-    let (target, token) = find(options, &state_dir)?;
-    let (mut control, manifest) = greet(target, token, &state_dir.join(paths::AGENT_TOKEN))?;
-    let (observation_channel, mut arm) = packed_channel(
-        &manifest["observation_channels"],
-        PROPRIO_MODALITY,
-        options.embodiment.as_deref(),
-    )?;
+    let (mut control, manifest) = greet(options, &paths::agents_token())?;
+    let mut arm = Arm::find(&manifest, options.embodiment.as_deref())?;
     let joint_names = options.joints.clone().unwrap_or_else(|| arm.joints.clone());
-    arm.order = JointOrder::new(&arm.joints, &joint_names)?;
-    let (command_channel, _) =
-        packed_channel(&manifest["command_channels"], SERVO_MODALITY, Some(&arm.embodiment))?;
+    arm.reorder(&joint_names)?;
+    arm.gripper.take_if(|_| !options.gripper);
     let sensors = sensor::declared(&manifest)?;
     let watchdog =
         Duration::from_millis(read(&manifest["safety_policy"]["safe_state"]["watchdog_ms"])?);
 
-    let ready = control.call("session.open", &open_params(options, &manifest, &arm)?)?;
+    let ready = control.call("session.open", &open_params(options, &manifest, &arm)?);
+    // The session may have opened all the same.
+    let ready = ready.inspect_err(|_| control.close_unawaited())?;
     control.ping_interval_ns = watchdog.as_nanos() as u64 / 5;
     control.inbox().fingerprints = network::fingerprints(&ready);
     // Subscribing comes after choosing a binding, so that no frame is sent inline meanwhile.
@@ -151,22 +124,18 @@ pub fn open(options: &Options) -> Result<Session, Error> {
                 let _ = attachment.realtime_cpu.map(awpd_os::cpu::keep_off);
             }
             Some(_) => {}
-            None => prepare_for_network(
-                &mut control,
-                &ready,
-                watchdog,
-                (&observation_channel, options.rate_hz),
-            )?,
+            None => prepare_for_network(&mut control, options, &ready, watchdog, &arm)?,
         }
-        let observed = subscribe(&mut control, &observation_channel, options.rate_hz)?;
+        let observed = subscribe(&mut control, &arm.observation_channel, options.rate_hz)?;
         let grants: Vec<ChannelGrant> = read(&ready["granted"]["channels"])?;
         let command = grants
             .iter()
-            .find(|grant| grant.channel == command_channel)
+            .find(|grant| grant.channel == arm.command_channel)
             .map_or(0, |grant| grant.channel_id);
         transport.set_channels(Channels {
             observation: observed.channel_id,
             command,
+            clock_origin_us: read(&ready["x-awpd.clock_origin_us"])?,
             period_ns: (1e9 / observed.rate_hz) as u64,
         });
         Ok(transport)
@@ -179,9 +148,10 @@ pub fn open(options: &Options) -> Result<Session, Error> {
 
 fn prepare_for_network(
     control: &mut Control,
+    options: &Options,
     ready: &Value,
     watchdog: Duration,
-    (channel, rate_hz): (&str, f64),
+    arm: &Arm,
 ) -> Result<(), Error> {
     if matches!(*control.target, Target::Url { .. }) {
         let (session_token, window) = (
@@ -189,15 +159,19 @@ fn prepare_for_network(
             Duration::from_millis(read(&ready["reconnect_window_ms"])?),
         );
         control.resume_with(Resumption {
-            initialize: initialize_params(),
+            initialize: initialize_params(options),
             session_token,
             watchdog,
             window,
         });
     }
-    let rates = [rate_hz.min(IDLE_RATE_HZ), rate_hz];
+    let rates = [options.rate_hz.min(IDLE_RATE_HZ), options.rate_hz];
     let requests = rates.map(|rate_hz| {
-        rpc::request(UNAWAITED_ID, "obs.subscribe", &subscription(channel, rate_hz))
+        rpc::request(
+            UNAWAITED_ID,
+            "obs.subscribe",
+            &subscription(&arm.observation_channel, rate_hz),
+        )
     });
     let _ = control.orders.send(Order::IdleWith(requests));
     // Its answer shows the link's delay.
@@ -219,34 +193,4 @@ pub fn subscribe(
         .into_iter()
         .find(|grant| grant.channel == channel)
         .ok_or_else(|| Error::Connect(format!("{channel} was not granted")))
-}
-
-pub fn read<T: DeserializeOwned>(value: &Value) -> Result<T, Error> {
-    T::deserialize(value).map_err(|error| {
-        Error::Connect(format!("{error}; use matching versions of awpd and its client"))
-    })
-}
-
-/// The name and schema of the first channel of `modality` that belongs to `embodiment`.
-fn packed_channel(
-    channels: &Value,
-    modality: &str,
-    embodiment: Option<&str>,
-) -> Result<(String, Arm), Error> {
-    let channels =
-        channels.as_array().into_iter().flatten().filter(|channel| channel["modality"] == modality);
-    let mut arms = channels
-        .map(|channel| Ok((read(&channel["id"])?, read(&channel["schema"])?)))
-        .collect::<Result<Vec<(_, Arm)>, Error>>()?;
-    match arms.iter().position(|(_, arm)| embodiment.is_none_or(|wanted| wanted == arm.embodiment))
-    {
-        Some(index) => Ok(arms.swap_remove(index)),
-        None => {
-            let ids: Vec<_> = arms.iter().map(|(_, arm)| &arm.embodiment).collect();
-            Err(Error::Connect(format!(
-                "there is no arm {:?}; choose from {ids:?}",
-                embodiment.unwrap_or_default()
-            )))
-        }
-    }
 }

@@ -3,11 +3,12 @@
 use crate::attachment::Attachment;
 use crate::control::Control;
 use crate::dial::Target;
-use crate::inbox::{Shared, lock};
+use crate::inbox::Shared;
 use crate::network::carrier::{Carrier, Choice};
 use crate::network::{Slot, endpoint};
-use crate::stopper::{Means, StopRequest};
+use crate::stopper::StopRequest;
 use crate::{Error, Observation, Stopper};
+use awpd_os::lock;
 use awpd_proto::frame::Header;
 use awpd_proto::packed::{Proprio, Setpoint};
 use serde_json::Value;
@@ -62,6 +63,7 @@ pub struct Channels {
     pub observation: u16,
     pub command: u16,
     pub period_ns: u64,
+    pub clock_origin_us: u64,
 }
 
 pub struct Transport {
@@ -117,7 +119,7 @@ impl Transport {
                 }
                 .run(first),
             );
-            if is_connected.recv() != Ok(true) {
+            if control.receive(&is_connected)? != Some(true) {
                 control.shared.check_connected()?;
                 return Err(Error::Connect(lock(&choice).1.join("; ")));
             }
@@ -148,28 +150,32 @@ impl Transport {
     }
 
     pub fn stopper(&self) -> Stopper {
-        Stopper(
-            self.attachment
-                .as_ref()
-                .map_or_else(|| Means::Request(self.stop.clone()), Attachment::stop_word),
-        )
+        let commands = self.attachment.as_ref().map(|attachment| attachment.commands.clone());
+        Stopper { request: self.stop.clone(), commands }
     }
 
-    /// The next observation. `None` after a short while without.
+    /// The next observation. `None` if there is none yet, or with `waits`, after a short while without.
     #[inline]
-    pub fn wait(&mut self) -> Option<Observation> {
+    pub fn take(&mut self, waits: bool) -> Option<Observation> {
+        let channels = &self.channels;
         if let Some(attachment) = &mut self.attachment {
-            return attachment.wait(self.channels.period_ns);
+            return if waits { attachment.wait(channels) } else { attachment.poll(channels) };
         }
-        let (header, payload) = self
-            .slot
-            .take(WAIT_MAX, Duration::from_nanos(self.channels.period_ns.saturating_mul(2)))?;
-        let Header { ts_mono_ns, .. } = header;
+        let timeout = if waits { WAIT_MAX } else { Duration::ZERO };
+        let (Header { ts_mono_ns, .. }, payload) =
+            self.slot.take(timeout, Duration::from_nanos(channels.period_ns.saturating_mul(2)))?;
         Some(Observation {
             proprio: Proprio::decode(&payload)?,
             ts_mono_ns,
+            clock_origin_us: channels.clock_origin_us,
             age: self.shared.mailbox.age(ts_mono_ns),
         })
+    }
+
+    /// When `observation` was sampled, on this session's clock. It may be another session's.
+    pub fn session_ns(&self, observation: &Observation) -> u64 {
+        let lead_us = observation.clock_origin_us as i64 - self.channels.clock_origin_us as i64;
+        observation.ts_mono_ns.saturating_add_signed(lead_us.saturating_mul(1000))
     }
 
     #[inline]

@@ -80,6 +80,9 @@ export function decodeProprio(payload, places) {
   const joints = (row) => places.map((place) => float(12 + row * payload[8] + place));
   /** @param {number} index */
   const optional = (index) => (Number.isNaN(float(index)) ? undefined : float(index));
+  /** @param {number} index */
+  const asked = (index) => float(13 + 3 * payload[8] + index);
+  const askedJoints = places.map(asked);
   return {
     /** Control cycles since the daemon's start or the last reset. */
     cycle: integer(view, 0),
@@ -91,6 +94,16 @@ export function decodeProprio(payload, places) {
     dq: joints(1),
     /** What the limiter last sent to the drives. */
     commandedQ: joints(2),
+    /** What the running action asks for, before any limit, in the form that `send` takes. */
+    asked: [
+      undefined,
+      { q: askedJoints },
+      { dq: askedJoints },
+      { vMps: [0, 1, 2].map(asked), wRadps: [3, 4, 5].map(asked) },
+      { pM: [0, 1, 2].map(asked), qXyzw: [3, 4, 5, 6].map(asked) },
+      { q: askedJoints },
+    ][payload[12]],
+    askedGripper: optional(12 + 3 * payload[8]),
     tipPM: [0, 1, 2].map(float),
     tipQXyzw: [3, 4, 5, 6].map(float),
     tipVMps: [7, 8, 9].map(float),

@@ -2,7 +2,7 @@
 
 use crate::say;
 use anyhow::{Context, ensure};
-use awpd_client::{ApprovalRequest, Approver, Decision};
+use awpd_client::{ApprovalRequest, Approver, Decision, Options};
 use std::io::IsTerminal;
 use std::path::Path;
 
@@ -18,7 +18,8 @@ pub struct Arguments {
 }
 
 pub fn run(state_dir: &Path, Arguments { id, deny, lasting }: Arguments) -> anyhow::Result<()> {
-    let mut approver = Approver::connect(state_dir)?;
+    let mut approver =
+        Approver::connect(&Options { state_dir: Some(state_dir.into()), ..Options::default() })?;
     let requests = approver.take_requests()?;
     let Some(id) = id else { return review(&mut approver, &requests) };
     let request = requests.iter().find(|request| request.approval_id == id);

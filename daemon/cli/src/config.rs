@@ -1,11 +1,13 @@
 //! The config file. `docs/configuration.md` describes every key.
 
+mod access;
 mod joints;
 mod network;
 mod robot;
 mod sensor;
 mod values;
 
+pub use access::Access;
 pub use network::NetworkConfig;
 pub use robot::{DEFAULT_WIDTH_M, DriverConfig, RobotConfig};
 
@@ -40,6 +42,7 @@ pub struct Config {
     pub heartbeat_interval_ms: u64,
     pub reconnect_window_ms: u64,
     pub network: NetworkConfig,
+    pub access: Access,
     pub priority: u8,
     pub cpu: Option<usize>,
     pub audit_min_free_bytes: u64,
@@ -60,6 +63,7 @@ struct File {
     safety: Safety,
     sessions: Sessions,
     network: NetworkTable,
+    access: access::AccessTable,
     realtime: Realtime,
     audit: Audit,
     robot: Vec<Spanned<RobotTable>>,
@@ -150,6 +154,7 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
         safety,
         sessions,
         network,
+        access,
         realtime,
         audit,
         mut robot,
@@ -215,6 +220,7 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
         heartbeat_interval_ms: sessions.heartbeat_interval_ms.map_or(5000, |ms| ms.0),
         reconnect_window_ms: sessions.reconnect_window_ms.map_or(30_000, |ms| ms.get_ref().0),
         network: network::resolve(source, network)?,
+        access: access::resolve(source, access)?,
         sensors: sensor::resolve(source, &sensor, &robots)?,
         tap_rate_hz: tap.map(|tap| tap.rate_hz.map_or(100.0, |rate| rate.0)),
         priority: realtime.priority.map_or(80, |priority| priority.0 as u8),

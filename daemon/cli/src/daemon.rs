@@ -21,6 +21,7 @@ use awpd_drivers::Driver;
 use awpd_drivers::mock::Mock;
 use awpd_drivers::sim::Sim;
 use awpd_gateway::link::{Network, Setup};
+use awpd_os::lock;
 use awpd_os::mapping::Mapping;
 use awpd_os::{paths, socket};
 use awpd_rt::{Engine, Orders, Ports, Prepared, Privileges, Robot, Scheduling};
@@ -32,7 +33,7 @@ use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
 use std::path::Path;
 use std::sync::atomic::Ordering;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use supervisor::{GatewayDesk, Supervisor};
 
@@ -72,9 +73,7 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     let _wake_latency = awpd_os::cpu::hold_wake_latency();
 
     let setup = gateway_setup(&config, &state, address);
-    let agents_dir = state.path.join(paths::AGENTS_DIR);
-    let [control, shm] =
-        [paths::CONTROL_SOCKET, paths::SHM_SOCKET].map(|name| socket::bind(&agents_dir, name));
+    let [control, shm] = state.open_to_agents(config.access.agents_gid)?;
     let attacher = Attacher::new(new_attachments, privileges, scheduling);
     let overview = Arc::new(Overview {
         network: setup.network.clone(),
@@ -94,7 +93,7 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     lock(&overview.gateway.tokens).list = crate::tokens::load(&state.path)?;
     *lock(&overview.gateway.certificate) = certificates.current()?;
     keep_certificate_current(certificates, overview.gateway.clone())?;
-    let fds = [arena_fd, tcp.into(), udp.into(), control?.into(), shm?.into()];
+    let fds = [arena_fd, tcp.into(), udp.into(), control.into(), shm.into()];
     let mut supervisor =
         Supervisor::new(setup, fds, arena, orders.clone(), attacher, overview.gateway.clone());
 
@@ -139,10 +138,6 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     }
     closed.into_iter().collect::<io::Result<()>>().context("cannot close a driver")?;
     served.and(flushed)
-}
-
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
 
 fn keep_certificate_current(

@@ -72,7 +72,12 @@ fn edit(
     change: impl FnOnce(&mut Vec<ScopedToken>) -> anyhow::Result<()>,
 ) -> anyhow::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(state_dir)?;
-    let lock = File::create(state_dir.join("tokens.lock"))?;
+    // Whoever could open it could hold it, and so keep a token from being revoked.
+    let lock = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(state_dir.join("tokens.lock"))?;
     lock.lock()?;
     let mut tokens = load(state_dir)?;
     change(&mut tokens)?;

@@ -70,6 +70,10 @@ impl Player {
         if self.next.is_loaded { 0.0 } else { self.playing.progress(now_ns) }
     }
 
+    pub fn point(&self, now_ns: u64) -> Option<Joints> {
+        self.playing.is_loaded.then(|| self.playing.at(now_ns).q)
+    }
+
     pub fn grip(&self, now_ns: u64) -> Option<f64> {
         self.playing.grip(now_ns).filter(|_| self.playing.is_loaded)
     }

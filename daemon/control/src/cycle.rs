@@ -23,7 +23,9 @@ use crate::path::Follower;
 use crate::steer::{self, Advance, Stall};
 use crate::stream::Stream;
 use arrayvec::ArrayVec;
-use awpd_shm_layout::records::{Fact, FactKind, Finding, Phase, RobotState, StopCause, Verdict};
+use awpd_shm_layout::records::{
+    Asked, Fact, FactKind, Finding, Phase, RobotState, SetpointKind, StopCause, Verdict,
+};
 use stopping::Settling;
 
 /// What a driver has to report in one cycle.
@@ -219,6 +221,7 @@ impl Cycle {
     pub fn finish(&mut self) {
         self.tally_verdict();
         self.settle();
+        self.note_asked();
         if let Some(limiter) = &self.limiter {
             self.state.commanded_q = limiter.command().q.into();
             self.state.rest_q = (*limiter.rest()).into();
@@ -239,6 +242,23 @@ impl Cycle {
             _ if self.settling.stopping => Phase::Stopping,
             _ => Phase::Idle,
         };
+    }
+
+    /// A stream's setpoints note themselves.
+    fn note_asked(&mut self) {
+        let (asked, now_ns) = (&mut self.state.asked, self.last_cycle_ns.unwrap_or(0));
+        match self.task {
+            Task::Servo(_) => {}
+            Task::Rest | Task::Grip(..) => *asked = Asked::default(),
+            Task::Path | Task::AwaitPath { .. } => {
+                asked.set(SetpointKind::Position, self.follower.curve.at(1.0).q.into(), None)
+            }
+            Task::Chunk => {
+                if let Some(q) = self.player.point(now_ns) {
+                    asked.set(SetpointKind::Position, q.into(), self.player.grip(now_ns));
+                }
+            }
+        }
     }
 
     /// Hands the facts to `record`, oldest first. Those that it has no room for are kept.

@@ -50,6 +50,13 @@ impl Plan {
     pub fn end(&self) -> &Joints {
         &self.knots[self.knots.len() - 1]
     }
+
+    /// Keeps every joint of a straight line through joint space at or under `speed`.
+    pub fn slowed_to(mut self, speed: f64) -> Self {
+        let rate = speed / (self.end() - self.knots[0]).amax();
+        self.progress_limits[0] = self.progress_limits[0].min(rate);
+        self
+    }
 }
 
 /// The knots as they follow a request, each with its opening if there are `grips`.

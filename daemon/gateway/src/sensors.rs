@@ -3,10 +3,11 @@
 
 mod feed;
 
+use awpd_os::lock;
 use awpd_os::shelves;
 use awpd_world::{SessionId, Settings, Want};
 use std::path::Path;
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::{Arc, Mutex};
 use tokio::sync::mpsc;
 
 /// A want, with the shelf to write to if it is for shared memory.
@@ -21,10 +22,6 @@ pub enum Report {
 
 /// A feed's orders. It is `None` from when its thread takes them until its report has been handled.
 type Counter = Mutex<Option<Vec<Order>>>;
-
-pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 pub struct Sensors {
     /// Each with the sessions that it last had orders for.

@@ -10,3 +10,10 @@ pub mod shelves;
 pub mod socket;
 #[allow(unsafe_code)]
 pub mod video;
+
+use std::sync::{Mutex, MutexGuard, PoisonError};
+
+/// Locks in spite of poison. A panic ends a release build, so only a test can leave any.
+pub fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    mutex.lock().unwrap_or_else(PoisonError::into_inner)
+}

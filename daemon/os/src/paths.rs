@@ -11,6 +11,11 @@ pub const SHM_SOCKET: &str = "shm.sock";
 
 const SYSTEM_STATE_DIR: &str = "/var/lib/awpd";
 
+/// The copy of the agents' token that they can read, relative to the state directory.
+pub fn agents_token() -> PathBuf {
+    Path::new(AGENTS_DIR).join(AGENT_TOKEN)
+}
+
 /// The state directory to use when none is given.
 ///
 /// In order: `AWPD_STATE_DIR`, systemd's `STATE_DIRECTORY` if it is awpd's, the system service's

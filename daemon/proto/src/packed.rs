@@ -6,13 +6,17 @@ use awpd_shm_layout::MAX_JOINTS;
 use awpd_shm_layout::records::{Finding, Phase, RobotState, Verdict};
 use bytemuck::checked::try_cast;
 
+pub use awpd_shm_layout::records::SetpointKind;
+
 pub const PROPRIO_MODALITY: &str = "x-awpd.proprio";
 pub const SERVO_MODALITY: &str = "x-awpd.servo";
-pub const MAX_PROPRIO_BYTES: usize = 120 + 3 * 8 * MAX_JOINTS;
+pub const MAX_PROPRIO_BYTES: usize = 128 + 4 * 8 * MAX_JOINTS;
 pub const MAX_SETPOINT_BYTES: usize = 24 + 4 * 8 * MAX_JOINTS;
 /// No robot has a position or speed this large, and squaring it cannot overflow.
 pub const MAX_MAGNITUDE: f64 = 1e6;
 
+/// A pose's values, which an arm with fewer joints must have room for too.
+const ASKED_VALUES_MIN: usize = 7;
 const FLAG_ESTOP: u8 = 0x01;
 const FLAG_GRIPPER: u8 = 0x01;
 
@@ -34,6 +38,9 @@ pub struct Proprio {
     pub q: [f64; MAX_JOINTS],
     pub dq: [f64; MAX_JOINTS],
     pub commanded_q: [f64; MAX_JOINTS],
+    pub asked_kind: Option<SetpointKind>,
+    pub asked: [f64; MAX_JOINTS],
+    pub asked_gripper: Option<f64>,
 }
 
 /// Packs the first `joints` joints of `state`.
@@ -45,9 +52,10 @@ pub fn encode_proprio<'b>(
 ) -> &'b [u8] {
     let joints = joints.min(MAX_JOINTS);
     let flags = if state.estop != 0 { FLAG_ESTOP } else { 0 };
-    let mut out = Writer::new(buffer);
+    let (asked, mut out) = (&state.asked, Writer::new(buffer));
+    let kind = if asked.has_values { asked.kind as u8 } else { 0 };
     out.put(&state.cycle.to_le_bytes());
-    out.put(&[joints as u8, state.phase as u8, state.stream.verdict as u8, flags, 0, 0, 0, 0]);
+    out.put(&[joints as u8, state.phase as u8, state.stream.verdict as u8, flags, kind, 0, 0, 0]);
     out.put(&state.stream.judged_seq.to_le_bytes());
     for values in [
         &state.tip_p_m[..],
@@ -60,6 +68,11 @@ pub fn encode_proprio<'b>(
     for values in [&state.q, &state.dq, &state.commanded_q] {
         put_floats(&mut out, &values[..joints]);
     }
+    put_floats(
+        &mut out,
+        &[gripper.filter(|_| asked.has_gripper).map_or(f64::NAN, |_| asked.gripper)],
+    );
+    put_floats(&mut out, &asked.values[..joints.max(ASKED_VALUES_MIN)]);
     out.finish().unwrap_or_default()
 }
 
@@ -69,7 +82,7 @@ impl Proprio {
     pub fn decode(payload: &[u8]) -> Option<Self> {
         let mut input = Reader(payload);
         let cycle = u64::from_le_bytes(input.array()?);
-        let [joints, phase, verdict, flags, ..] = input.array::<8>()?;
+        let [joints, phase, verdict, flags, asked_kind, ..] = input.array::<8>()?;
         let mut proprio = Self {
             cycle,
             joints: joints.into(),
@@ -77,33 +90,22 @@ impl Proprio {
             estop: flags & FLAG_ESTOP != 0,
             verdict: try_cast(u32::from(verdict)).ok()?,
             judged_seq: u64::from_le_bytes(input.array()?),
+            asked_kind: try_cast(u32::from(asked_kind)).ok(),
             ..Self::default()
         };
         for values in [&mut proprio.p_m[..], &mut proprio.q_xyzw, &mut proprio.v_mps] {
             take_floats(&mut input, values)?;
         }
         for value in [&mut proprio.gripper, &mut proprio.force_n] {
-            *value = Some(f64::from_le_bytes(input.array()?)).filter(|value| !value.is_nan());
+            *value = take_optional(&mut input)?;
         }
         for values in [&mut proprio.q, &mut proprio.dq, &mut proprio.commanded_q] {
             take_floats(&mut input, values.get_mut(..joints.into())?)?;
         }
+        proprio.asked_gripper = take_optional(&mut input)?;
+        take_floats(&mut input, &mut proprio.asked[..proprio.joints.max(ASKED_VALUES_MIN)])?;
         Some(proprio)
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum SetpointKind {
-    /// One position per joint.
-    Position = 1,
-    /// One velocity per joint.
-    Velocity = 2,
-    /// The tip's linear and then angular velocity, in the base frame.
-    Twist = 3,
-    /// The tip's position and then its quaternion (x, y, z, w), in the base frame.
-    Pose = 4,
-    /// Per joint: the target positions, then the stiffnesses, the dampings and the torques.
-    Impedance = 5,
 }
 
 /// A setpoint whose values are finite and as many as its kind needs.
@@ -137,7 +139,7 @@ impl Setpoint {
             SetpointKind::Pose => 7,
             _ => joints.clamp(1, MAX_JOINTS),
         };
-        let needed = count * kind.rows();
+        let needed = count * rows_of(kind);
         if values.len() != needed {
             return Err((
                 Verdict::WrongLength,
@@ -178,7 +180,7 @@ impl Setpoint {
     #[inline]
     pub fn encode<'b>(&self, buffer: &'b mut [u8; MAX_SETPOINT_BYTES]) -> &'b [u8] {
         let (rows, flags) =
-            (self.kind.rows(), if self.gripper.is_some() { FLAG_GRIPPER } else { 0 });
+            (rows_of(self.kind), if self.gripper.is_some() { FLAG_GRIPPER } else { 0 });
         let mut out = Writer::new(buffer);
         out.put(&self.basis_cycle.to_le_bytes());
         out.put(&[self.kind as u8, (self.count * rows) as u8, flags, 0, 0, 0, 0, 0]);
@@ -195,14 +197,7 @@ impl Setpoint {
         let Some([kind, count, flags @ (0 | FLAG_GRIPPER), 0, 0, 0, 0, 0]) = input.array() else {
             return Err(MALFORMED);
         };
-        let kind = match kind {
-            1 => SetpointKind::Position,
-            2 => SetpointKind::Velocity,
-            3 => SetpointKind::Twist,
-            4 => SetpointKind::Pose,
-            5 => SetpointKind::Impedance,
-            _ => return Err(MALFORMED),
-        };
+        let kind = try_cast(u32::from(kind)).map_err(|_| MALFORMED)?;
         let (mut values, mut gripper) =
             ([0.0; 4 * MAX_JOINTS], (flags == FLAG_GRIPPER).then_some(0.0));
         let values = values.get_mut(..count.into()).ok_or(MALFORMED)?;
@@ -216,15 +211,19 @@ impl Setpoint {
     }
 }
 
-impl SetpointKind {
-    fn rows(self) -> usize {
-        if self == Self::Impedance { 4 } else { 1 }
-    }
+fn rows_of(kind: SetpointKind) -> usize {
+    if kind == SetpointKind::Impedance { 4 } else { 1 }
 }
 
 #[inline]
 fn put_floats(out: &mut Writer, values: &[f64]) {
     values.iter().for_each(|value| out.put(&value.to_le_bytes()));
+}
+
+/// NaN stands for none.
+#[inline]
+fn take_optional(input: &mut Reader) -> Option<Option<f64>> {
+    input.array().map(|bytes| Some(f64::from_le_bytes(bytes)).filter(|value| !value.is_nan()))
 }
 
 #[inline]

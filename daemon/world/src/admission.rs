@@ -182,8 +182,9 @@ impl World {
     ) -> Result<Course, Unfollowable> {
         let model = self.catalog.model(robot);
         match &job.intent {
-            Intent::Move { target, max_velocity_mps } => {
-                plan(model, from, target, *max_velocity_mps).map(Course::Path)
+            Intent::Move { target, max_velocity_mps, max_joint_speed } => {
+                plan(model, from, target, *max_velocity_mps)
+                    .map(|plan| Course::Path(plan.slowed_to(*max_joint_speed)))
             }
             Intent::Park => plan_parking(model, from).map(Course::Path),
             Intent::Chunk { points, start_ts_mono_ns } => {

@@ -262,7 +262,11 @@ fn action_type(catalog: &Catalog, offered: &ActionType) -> Value {
         ),
         ActionKind::MoveJoints => (
             "Move all joints together to the given positions, root to tip.",
-            joint_params(model, json!({"max_velocity_mps": speed}), |vector| vector),
+            joint_params(
+                model,
+                json!({"max_velocity_mps": speed, "max_velocity_radps": speed}),
+                |vector| vector,
+            ),
         ),
         ActionKind::FollowChunk => {
             let list = |items| json!({"type": "array", "items": items, "maxItems": MAX_KNOTS});

@@ -23,6 +23,7 @@ pub enum Intent {
     Move {
         target: Target,
         max_velocity_mps: Option<f64>,
+        max_joint_speed: f64,
     },
     Park,
     /// The start is on the session clock.
@@ -55,6 +56,7 @@ struct MoveJoints {
     #[serde(default)]
     q_m: Vec<f64>,
     max_velocity_mps: Option<f64>,
+    max_velocity_radps: Option<f64>,
 }
 
 #[derive(Deserialize)]
@@ -88,6 +90,7 @@ struct Nothing {}
 
 pub fn intent(embodiment: &Embodiment, kind: ActionKind, params: &Value) -> Result<Intent, Error> {
     let model = &embodiment.model;
+    let mut max_joint_speed = f64::INFINITY;
     let (target, max_velocity_mps) = match kind {
         ActionKind::Stop => return read::<Nothing>(params).map(|_| Intent::Stop),
         ActionKind::Park => return read::<Nothing>(params).map(|_| Intent::Park),
@@ -118,7 +121,8 @@ pub fn intent(embodiment: &Embodiment, kind: ActionKind, params: &Value) -> Resu
             )
         }
         ActionKind::MoveJoints => {
-            let MoveJoints { q_rad, q_m, max_velocity_mps } = read(params)?;
+            let MoveJoints { q_rad, q_m, max_velocity_mps, max_velocity_radps } = read(params)?;
+            max_joint_speed = max_velocity_radps.unwrap_or(max_joint_speed);
             (Target::Joints(positions(model, &q_rad, &q_m).map_err(invalid)?), max_velocity_mps)
         }
         ActionKind::GripperMove => {
@@ -131,10 +135,10 @@ pub fn intent(embodiment: &Embodiment, kind: ActionKind, params: &Value) -> Resu
             (Target::Joints(model.within_range(&model.park, &target, 0.0)), None)
         }
     };
-    if max_velocity_mps.is_some_and(|speed_mps| speed_mps <= 0.0) {
-        return Err(invalid("max_velocity_mps must be above 0"));
+    if max_velocity_mps.is_some_and(|speed_mps| speed_mps <= 0.0) || max_joint_speed <= 0.0 {
+        return Err(invalid("max_velocity_mps and max_velocity_radps must be above 0"));
     }
-    Ok(Intent::Move { target, max_velocity_mps })
+    Ok(Intent::Move { target, max_velocity_mps, max_joint_speed })
 }
 
 fn chunk(

@@ -185,6 +185,8 @@ impl World {
             "stream_endpoints": self.stream_endpoints(&session.peer),
             "frame_tree": manifest::frame_tree(catalog),
             "clock_anchor": session.clock_anchor,
+            // In nanoseconds it would pass what JSON can hold after 104 days of uptime.
+            "x-awpd.clock_origin_us": session.origin_ns / 1000,
         });
         if let Some(expires_ns) = session.expires_ns {
             ready["granted"]["expires_at"] = session.clock(expires_ns).into();

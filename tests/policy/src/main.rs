@@ -19,7 +19,7 @@ fn main() -> Result<(), Error> {
     robot.start(if streams {
         Action::Servo(Timing::SameCycle)
     } else {
-        Action::MoveJoints(&values)
+        Action::move_joints(&values)
     })?;
     let Err(error) = drive(&mut robot, streams.then_some(&values), &lines);
     println!("{error}");

@@ -1,6 +1,6 @@
 //! Sets up an agent's shared memory, and hands it to the real-time thread only once it is sealed.
 
-use super::lock;
+use awpd_os::lock;
 use awpd_os::mapping::{Mapping, seal};
 use awpd_os::socket;
 use awpd_proto::attach::{FromAgent, FromDaemon};

@@ -3,9 +3,9 @@
 //! Engaging takes effect first and is then synced. Releasing is synced first. Both states have the
 //! same length, so a change needs no new block and works on a full disk.
 
-use super::lock;
 use super::state_dir::StateDir;
 use anyhow::Context;
+use awpd_os::lock;
 use awpd_rt::Orders;
 use std::fs::File;
 use std::io;

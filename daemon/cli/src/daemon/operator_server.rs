@@ -1,9 +1,9 @@
 //! The daemon's end of the operator socket. It needs nothing from the gateway.
 
 use super::latch::Latch;
+use super::missing_privileges;
 use super::supervisor::GatewayDesk;
 use super::timings::Timings;
-use super::{lock, missing_privileges};
 use crate::config::NetworkConfig;
 use crate::operator::{Offer, Request, Response, TIMEOUT};
 use crate::status::{Audit, BusAddress, Counters, LastStop, RobotStatus, SensorStatus, Status};
@@ -13,6 +13,7 @@ use awpd_control::model::Model;
 use awpd_drivers::Disturbance;
 use awpd_gateway::link::Network;
 use awpd_net::tls::PIN_MARK;
+use awpd_os::lock;
 use awpd_os::mapping::Mapping;
 use awpd_os::socket;
 use awpd_rt::{Orders, Privileges, Scheduling};

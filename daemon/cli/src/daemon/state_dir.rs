@@ -2,10 +2,12 @@
 
 use super::latch;
 use anyhow::{Context, bail, ensure};
-use awpd_os::paths::{AGENT_TOKEN, AGENTS_DIR, APPROVER_TOKEN};
-use std::fs::{self, DirBuilder, File, TryLockError};
+use awpd_os::paths::{AGENT_TOKEN, AGENTS_DIR, APPROVER_TOKEN, CONTROL_SOCKET, SHM_SOCKET};
+use awpd_os::socket;
+use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write};
-use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
+use std::os::unix::net::UnixListener;
 use std::path::{Path, PathBuf};
 
 pub const AUDIT_DIR: &str = "audit";
@@ -44,6 +46,38 @@ impl StateDir {
         );
         Ok(Self { agent_token, approver_token, path, _lock: lock })
     }
+
+    /// Fills the agents' directory with their token and sockets. The directory itself is never
+    /// replaced, so a container that mounts it outlasts a restart.
+    pub fn open_to_agents(&self, gid: Option<u32>) -> anyhow::Result<[UnixListener; 2]> {
+        let dir = self.path.join(AGENTS_DIR);
+        share(&dir, gid, 0o750)?;
+        if gid.is_some() {
+            // Others may pass through. Each entry is private by its own mode.
+            let mode = fs::metadata(&self.path)?.permissions().mode();
+            fs::set_permissions(&self.path, Permissions::from_mode(mode | 0o011))?;
+        }
+        let token = dir.join(AGENT_TOKEN);
+        if fs::read(&token).is_ok_and(|old| old != self.agent_token.as_bytes()) {
+            fs::remove_file(&token)?;
+        }
+        create_once(&token, self.agent_token.as_bytes())?;
+        share(&token, gid, 0o640)?;
+        let bind = |name| {
+            let listener = socket::bind(&dir, name)?;
+            share(&dir.join(name), gid, 0o660).map(|()| listener)
+        };
+        Ok([bind(CONTROL_SOCKET)?, bind(SHM_SOCKET)?])
+    }
+}
+
+/// Gives `path` to the group with `mode`. With no group, only the owner's part of it is set.
+fn share(path: &Path, gid: Option<u32>, mode: u32) -> anyhow::Result<()> {
+    std::os::unix::fs::chown(path, None, gid).with_context(|| {
+        format!("cannot give {path:?} to the group in [access]; add the daemon's user to it")
+    })?;
+    let mode = if gid.is_some() { mode } else { mode & 0o700 };
+    Ok(fs::set_permissions(path, Permissions::from_mode(mode))?)
 }
 
 /// Makes the file whole or not at all, readable by its owner alone, unless it exists.

@@ -4,9 +4,9 @@
 //! connect meanwhile only wait.
 
 use super::attachments::Attacher;
-use super::lock;
 use anyhow::{Context, ensure};
 use awpd_gateway::link::{Certificate, Setup, ToGateway, ToMain, Tokens};
+use awpd_os::lock;
 use awpd_os::mapping::Mapping;
 use awpd_os::socket;
 use awpd_rt::Orders;

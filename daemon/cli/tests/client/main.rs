@@ -253,7 +253,11 @@ fn an_action_that_a_person_takes_a_second_to_approve_still_runs() {
     let (mut robot, state_dir) = (daemon.connect(), daemon.dir.path().to_owned());
     let person = std::thread::spawn(move || {
         sleep(Duration::from_secs(1));
-        let mut approver = Approver::connect(&state_dir).unwrap();
+        let mut approver = Approver::connect(&Options {
+            state_dir: Some(state_dir.clone()),
+            ..Options::default()
+        })
+        .unwrap();
         let request = std::iter::repeat_with(|| approver.take_requests().unwrap().pop())
             .flatten()
             .next()

@@ -8,7 +8,7 @@ use crate::steer::Stall;
 use crate::stream::Stream;
 use crate::{Joints, steer};
 use awpd_proto::packed::MAX_MAGNITUDE;
-use awpd_shm_layout::records::{FactKind, Finding, Request, RequestKind, StopCause, StreamTally};
+use awpd_shm_layout::records::{FactKind, Finding, Request, RequestKind, StopCause};
 
 impl Cycle {
     /// Starts what `request` asks for. `knots` are the bytes that follow it. `reset` puts a
@@ -75,8 +75,8 @@ impl Cycle {
         self.task = task.ok_or(StopCause::BadRequest)?;
         self.leave_stop();
         let state = &mut self.state;
-        (state.action, state.progress, state.stream) =
-            (request.action, 0.0, StreamTally::default());
+        (state.action, state.progress) = (request.action, 0.0);
+        (state.stream, state.asked) = Default::default();
         Ok(())
     }
 

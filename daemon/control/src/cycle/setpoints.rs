@@ -51,6 +51,7 @@ impl Cycle {
         let session_now_ns = now_ns.saturating_sub(stream.clock_origin_ns);
         check_freshness(&header, last_seq, session_now_ns, self.watchdogs.stream_ns)?;
         let setpoint = Setpoint::decode(payload, self.model.joints.len())?;
+        self.state.asked.set(setpoint.kind, *setpoint.values(), setpoint.gripper());
         if (setpoint.kind == SetpointKind::Impedance) != self.compliance.is_some() {
             return Err(refusal(Verdict::WrongKind));
         }

@@ -1,8 +1,9 @@
 //! The thread behind one sensor channel: it copies, encodes and hashes, so that the serving thread never does.
 
-use super::{Counter, Order, Report, lock};
+use super::{Counter, Order, Report};
 use awpd_bus::{Bus, ImageFormat, Layout, Sample, Subscriber};
 use awpd_os::clock::now_ns;
+use awpd_os::lock;
 use awpd_proto::frame::MAX_OVERHEAD_BYTES;
 use awpd_world::{Feed, Sensor, Want};
 use jpeg_encoder::{ColorType, Encoder};

@@ -216,7 +216,7 @@ def test_each_format_is_an_array_of_its_own_shape_and_type(new_daemon):
         "jpeg": (size, (48, 64, 3), "uint8"),
         "mono16": (size, (48, 64), "uint16"),
         "depth32f": (size, (48, 64), "float32"),
-        "xyz32": ({"max_points": 100}, (100, 3), "float32"),
+        "xyz32": ({"max_points": 100, "frame": "tip"}, (100, 3), "float32"),
         "int16": ({"shape": [2, 5]}, (2, 5), "int16"),
     }
     config = "".join(sensor(name, name, **keys) for name, (keys, *_) in formats.items())

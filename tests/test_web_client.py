@@ -46,9 +46,12 @@ def test_a_page_moves_streams_grips_and_sees_a_camera(new_daemon, network, page,
         await robot.moveGripper(0.02);
         const moved = await robot.observe();
         await robot.servo();
-        await streamUntil(robot, { vMps: [0, 0, -0.1] }, (seen) => seen.tipPM[2] < 0.53);
+        await streamUntil(robot, { vMps: [0, 0, -0.1] }, (seen) =>
+            seen.tipPM[2] < 0.53 && seen.asked.vMps[2] === -0.1);
         await streamUntil(robot, { pM: [0.02, 0, 0.52], qXyzw }, (seen) => seen.tipPM[0] > 0.019);
-        await streamUntil(robot, { q: moved.q, gripper: 1 }, (seen) => seen.gripper > 0.9);
+        const isAsked = (seen) => seen.askedGripper === 1 && seen.asked.q[6] === moved.q[6];
+        const isOpen = (seen) => seen.gripper > 0.9 && isAsked(seen);
+        await streamUntil(robot, { q: moved.q, gripper: 1 }, isOpen);
         await robot.stop();
         const basis = await robot.observe();
         const q = Array.from({ length: 51 }, (_, at) => basis.q.with(6, basis.q[6] + at * 0.004));

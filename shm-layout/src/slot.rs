@@ -39,13 +39,33 @@ impl<const WORDS: usize> Default for Slot<WORDS> {
 impl<const WORDS: usize> Slot<WORDS> {
     pub const CAPACITY_BYTES: usize = WORDS * 8;
 
+    /// A word of each cache line that a content of this length touches, the version's last.
+    #[inline]
+    fn lines(&self, len_bytes: usize) -> impl Iterator<Item = &AtomicU64> {
+        // Word 6 starts the second line.
+        self.words[..len_bytes.div_ceil(8).min(WORDS)]
+            .iter()
+            .skip(6)
+            .step_by(8)
+            .chain([&self.version])
+    }
+
+    /// A hint that starts fetching what a write of this length needs.
+    #[inline]
+    pub fn prepare_write(&self, len_bytes: usize) {
+        self.lines(len_bytes).for_each(words::prefetch_for_write);
+    }
+
+    /// The same for a read. In a polling loop it would only hold the writer up.
+    #[inline]
+    pub fn prepare_read(&self, len_bytes: usize) {
+        self.lines(len_bytes).for_each(words::prefetch);
+    }
+
     /// Replaces the content. Readers get [`Miss::Invalid`] if `bytes` exceeds the capacity.
     #[inline]
     pub fn write(&self, bytes: &[u8]) {
-        // Word 6 starts the second cache line.
-        let used = &self.words[..bytes.len().div_ceil(8).min(WORDS)];
-        used.iter().skip(6).step_by(8).for_each(words::prefetch_for_write);
-        words::prefetch_for_write(&self.version);
+        self.prepare_write(bytes.len());
         // `| 1` also carries on after a writer that died in mid-write.
         let writing = self.version.load(Ordering::Relaxed) | 1;
         self.version.store(writing, Ordering::Relaxed);

@@ -42,3 +42,14 @@ pub fn prefetch_for_write(_word: &AtomicU64) {
         core::arch::asm!("prefetchw [{}]", in(reg) _word.as_ptr(), options(nostack, preserves_flags, readonly));
     }
 }
+
+/// Asks for a cache line ahead of a load that depends on another.
+#[inline]
+pub fn prefetch(_word: &AtomicU64) {
+    #[cfg(all(target_arch = "x86_64", not(loom)))]
+    #[allow(unsafe_code)]
+    // SAFETY: as for `prefetch_for_write`.
+    unsafe {
+        core::arch::asm!("prefetcht0 [{}]", in(reg) _word.as_ptr(), options(nostack, preserves_flags, readonly));
+    }
+}

@@ -69,6 +69,8 @@ typedef struct AwpdObservation {
   double dq[AWPD_MAX_JOINTS];
   // What the limiter last sent to the drives.
   double commanded_q[AWPD_MAX_JOINTS];
+  // The position that the running action asks for, before any limit; NaN if it asks for none.
+  double asked_q[AWPD_MAX_JOINTS];
   double tip_p_m[3];
   double tip_q_xyzw[4];
   double tip_v_mps[3];

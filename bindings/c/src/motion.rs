@@ -64,6 +64,7 @@ pub unsafe extern "C" fn awpd_follow_chunk(
         };
         robot.start(Action::FollowChunk(Chunk {
             basis,
+            delay: Duration::ZERO,
             q,
             dt,
             gripper: gripper.transpose()?,

@@ -1,14 +1,13 @@
 //! Deciding the actions that wait for approval.
 
 use crate::connect::options;
-use crate::errors::invalid;
 use crate::records::{Record, json};
+use crate::values::duration;
 use crate::waiting::{Shared, wait};
 use awpd_client::Decision;
 use pyo3::prelude::*;
 use pyo3::types::PyTuple;
 use std::path::PathBuf;
-use std::time::Duration;
 
 /// The other side of an action that needs approval. It needs the approver's token, or the right to
 /// read it from the state directory.
@@ -72,8 +71,7 @@ impl Approver {
     /// With `for_s`, the same session may also repeat the action with these params for so long.
     #[pyo3(signature = (request, *, for_s=None))]
     fn approve(&self, py: Python, request: &ApprovalRequest, for_s: Option<f64>) -> PyResult<()> {
-        let lasting = for_s.map(Duration::try_from_secs_f64).transpose();
-        let lasting = lasting.map_err(|_| invalid("for_s is not a number of seconds from 0 up"))?;
+        let lasting = for_s.map(|seconds| duration("for_s", seconds)).transpose()?;
         let decision = lasting.map_or(Decision::Approve, Decision::ApproveFor);
         self.0.wait(py, |approver| approver.decide(&request.0, decision))
     }

@@ -10,7 +10,6 @@ use crate::waiting::Shared;
 use awpd_client::{Action, Chunk, Stopper, Timing};
 use pyo3::prelude::*;
 use pyo3::types::{PyDict, PyTuple};
-use std::time::Duration;
 
 /// One arm of a daemon, from `connect`. Leaving its `with` block stops the arm and frees it.
 ///
@@ -146,8 +145,9 @@ impl Robot {
     ///
     /// `q` has a row for each point, and `gripper` an opening. The first point is for the moment of
     /// `basis`, the observation that they were planned from, so points already past are skipped.
-    /// `blend` eases over from the motion under way.
-    #[pyo3(signature = (q, dt_s, basis, *, gripper=None, blend=true))]
+    /// `delay_s` puts them all off. `blend` eases over from the motion under way.
+    #[pyo3(signature = (q, dt_s, basis, *, gripper=None, blend=true, delay_s=0.0))]
+    #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
     fn follow_chunk(
         &self,
         py: Python,
@@ -156,12 +156,13 @@ impl Robot {
         basis: &Observation,
         gripper: Option<Given>,
         blend: bool,
+        delay_s: f64,
     ) -> PyResult<()> {
         let (q, count) = values::points(q, self.joint_names.len())?;
         let gripper = gripper.map(|given| values::vector("gripper", given, count)).transpose()?;
-        let dt = Duration::try_from_secs_f64(dt_s)
-            .map_err(|_| invalid(format!("dt_s is {dt_s}; give the seconds between two points")))?;
-        let chunk = Chunk { basis: &basis.seen, q: &q, dt, gripper: gripper.as_deref(), blend };
+        let (dt, delay) = (values::duration("dt_s", dt_s)?, values::duration("delay_s", delay_s)?);
+        let chunk =
+            Chunk { basis: &basis.seen, q: &q, dt, delay, gripper: gripper.as_deref(), blend };
         self.run(py, Action::FollowChunk(chunk), false)
     }
 

@@ -5,6 +5,7 @@ use numpy::{AllowTypeChange, PyArray1, PyArrayLikeDyn, PyArrayMethods, PyUntyped
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
 use pyo3::types::PyMapping;
+use std::time::Duration;
 
 pub type Given<'a, 'py> = &'a Bound<'py, PyAny>;
 
@@ -28,6 +29,11 @@ pub fn number(name: &str, given: Given) -> PyResult<f64> {
         (values, _) if values.len() == 1 => Ok(values[0]),
         (_, shape) => Err(misshapen(name, &shape, "one number")),
     })
+}
+
+pub fn duration(name: &str, seconds: f64) -> PyResult<Duration> {
+    Duration::try_from_secs_f64(seconds)
+        .map_err(|_| invalid(format!("{name} is {seconds}; give seconds, from 0 up")))
 }
 
 pub fn vector(name: &str, given: Given, length: usize) -> PyResult<Vec<f64>> {

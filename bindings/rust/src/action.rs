@@ -44,6 +44,8 @@ pub struct Chunk<'v> {
     /// The observation that it was planned from. Its first point is for that moment. It may be
     /// another arm's of the same daemon: chunks with one basis run in step.
     pub basis: &'v Observation,
+    /// Puts the first point off by so much.
+    pub delay: Duration,
     /// One point after another.
     pub q: &'v [f64],
     pub dt: Duration,

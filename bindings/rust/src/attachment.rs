@@ -44,6 +44,9 @@ pub struct Attachment {
     pub realtime_cpu: Option<usize>,
     seen: Seen,
     marked_ns: u64,
+    /// The lengths of the last frames, which tell how much of each slot to fetch ahead.
+    read_bytes: usize,
+    sent_bytes: usize,
     riser: EarlyRiser,
 }
 
@@ -99,6 +102,8 @@ impl Attachment {
                 realtime_cpu,
                 seen: Seen::default(),
                 marked_ns: 0,
+                read_bytes: 0,
+                sent_bytes: 0,
                 riser: EarlyRiser::default(),
             }),
             message => Err(unexpected(message)),
@@ -127,9 +132,18 @@ impl Attachment {
     /// The newest observation, unless it has been returned before or a newer one is overdue.
     #[inline]
     pub fn poll(&mut self, channels: &Channels) -> Option<Observation> {
+        self.observations.robots[self.lane].frame.prepare_read(self.read_bytes);
+        self.read(channels)
+    }
+
+    #[inline]
+    fn read(&mut self, channels: &Channels) -> Option<Observation> {
         let mut buffer = [0; FrameSlot::CAPACITY_BYTES];
         let bytes =
             self.observations.robots[self.lane].frame.read(&mut self.seen, &mut buffer).ok()?;
+        self.read_bytes = bytes.len();
+        // The answer is likely to come next.
+        self.commands.robots[self.lane].frame.prepare_write(self.sent_bytes);
         let (header, payload) = frame::decode(bytes).ok()?;
         let session_ns = self.session_ns(now_ns());
         let is_fresh =
@@ -154,7 +168,7 @@ impl Attachment {
     #[inline]
     pub fn wait(&mut self, channels: &Channels) -> Option<Observation> {
         loop {
-            if let Some(observation) = self.poll(channels) {
+            if let Some(observation) = self.read(channels) {
                 return Some(observation);
             }
             let lane = &self.observations.robots[self.lane];
@@ -162,7 +176,7 @@ impl Attachment {
                 (lane.next_due_ns.load().wrapping_add(self.clock_origin_ns), now_ns());
             if now > due_ns.saturating_add(SPIN_NS) || due_ns > now + SLEEP_MAX_NS {
                 sleep_until(now + if now > due_ns { NAP_NS } else { SLEEP_MAX_NS / 2 });
-                return self.poll(channels);
+                return self.read(channels);
             }
             self.riser.sleep_before(due_ns);
             // The clock is slower to read than the slot, so it is read less often.
@@ -171,11 +185,12 @@ impl Attachment {
     }
 
     #[inline]
-    pub fn send(&self, header: &Header, setpoint: &Setpoint) {
+    pub fn send(&mut self, header: &Header, setpoint: &Setpoint) {
         let (mut payload, mut buffer) = ([0; MAX_SETPOINT_BYTES], [0; FrameSlot::CAPACITY_BYTES]);
         const { assert!(frame::MAX_OVERHEAD_BYTES + MAX_SETPOINT_BYTES <= FrameSlot::CAPACITY_BYTES) };
         if let Some(frame) = header.encode(setpoint.encode(&mut payload), &mut buffer) {
             self.commands.robots[self.lane].frame.write(frame);
+            self.sent_bytes = frame.len();
         }
     }
 }

@@ -6,10 +6,11 @@ use crate::inbox::Part;
 use crate::sensor::{self, Opened};
 use crate::session::Session;
 use crate::{
-    Action, ArmInfo, Binding, Error, Event, Observation, Phase, Reason, Sensor, SensorInfo,
+    Action, ArmInfo, Binding, Chunk, Error, Event, Observation, Phase, Reason, Sensor, SensorInfo,
     Setpoint, State, Stopper, Timing,
 };
 use awpd_os::clock::now_ns;
+use awpd_proto::MAX_INTEGER;
 use awpd_proto::messages::{ActionRef, Status};
 use serde_json::{Value, json};
 use std::sync::atomic::Ordering;
@@ -155,7 +156,12 @@ impl Robot {
             submission["params"]["sync"] = false.into();
         }
         let basis_ns = match action {
-            Action::FollowChunk(chunk) => Some(self.session.transport.session_ns(chunk.basis)),
+            Action::FollowChunk(Chunk { basis, delay, .. }) => {
+                let basis_ns = self.session.transport.session_ns(basis);
+                let start_ns = (u128::from(basis_ns) + delay.as_nanos()).min(MAX_INTEGER.into());
+                submission["params"]["start_ts_mono_ns"] = (start_ns as u64).into();
+                Some(basis_ns)
+            }
             _ => None,
         };
         let status = self.submit(Part::Arm, submission, basis_ns)?;

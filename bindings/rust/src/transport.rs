@@ -187,7 +187,7 @@ impl Transport {
             ts_mono_ns,
             ..Header::default()
         };
-        match &self.attachment {
+        match &mut self.attachment {
             Some(attachment) => attachment.send(&header(attachment.session_ns(now_ns)), setpoint),
             None if self.stop.is_in_force.load(Ordering::Relaxed) => {}
             None => self.shared.mailbox.send(header(self.shared.mailbox.stamp_ns()), *setpoint),

@@ -9,7 +9,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 use std::fs::{DirBuilder, File};
 use std::io::{ErrorKind, Write};
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
 use std::path::Path;
 
 const FILE: &str = "tokens.json";
@@ -78,13 +78,14 @@ fn edit(
         .create(true)
         .mode(0o600)
         .open(state_dir.join("tokens.lock"))?;
+    // Under sudo, the daemon's own user must still be able to read these files.
+    let owner = std::os::unix::fs::MetadataExt::uid(&state_dir.metadata()?);
+    std::os::unix::fs::fchown(&lock, Some(owner), None)?;
     lock.lock()?;
     let mut tokens = load(state_dir)?;
     change(&mut tokens)?;
     let mut fresh = tempfile::NamedTempFile::new_in(state_dir)?;
     fresh.write_all(&serde_json::to_vec_pretty(&Stored { version: FORMAT_VERSION, tokens })?)?;
-    // Under sudo, the daemon's own user must still be able to read it.
-    let owner = std::os::unix::fs::MetadataExt::uid(&state_dir.metadata()?);
     std::os::unix::fs::fchown(fresh.as_file(), Some(owner), None)?;
     fresh.as_file().sync_all()?;
     fresh.persist(state_dir.join(FILE))?;

@@ -202,6 +202,7 @@ impl Bench<'_> {
                 let q: Vec<_> =
                     (0..=6).flat_map(|index| point(index).as_slice()[..count].to_vec()).collect();
                 self.robot.start(Action::FollowChunk(Chunk {
+                    delay: Duration::ZERO,
                     basis: &basis,
                     q: &q,
                     dt: Duration::from_secs(1),

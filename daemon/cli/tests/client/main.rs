@@ -230,6 +230,7 @@ fn chunks_carry_the_arm_and_the_gripper() {
     let mut q: Vec<_> = (0..=50).flat_map(point).collect();
     let chunk = Chunk {
         basis: &basis,
+        delay: Duration::ZERO,
         q: &q,
         dt: Duration::from_millis(20),
         gripper: Some(&[0.5; 51]),
@@ -240,8 +241,14 @@ fn chunks_carry_the_arm_and_the_gripper() {
     assert_near(&[end.q()[6], end.gripper().unwrap()], &[0.2, 0.5]);
 
     q[37 * 7] = f64::NAN;
-    let chunk =
-        Chunk { basis: &end, q: &q, dt: Duration::from_millis(20), gripper: None, blend: false };
+    let chunk = Chunk {
+        basis: &end,
+        delay: Duration::ZERO,
+        q: &q,
+        dt: Duration::from_millis(20),
+        gripper: None,
+        blend: false,
+    };
     assert!(
         matches!(robot.start(Action::FollowChunk(chunk)), Err(Error::Invalid(why)) if why.contains("point 37"))
     );

@@ -34,7 +34,7 @@ fn zenoh_trip(cores: Cores) -> anyhow::Result<Figures> {
 pub fn sense_to_act(cores: Cores) -> anyhow::Result<Row> {
     let (mut ours, mut peer) = (Vec::new(), Vec::new());
     for _ in 0..RUNS {
-        ours.push(serve_program(cores, Command::new(PYTHON).arg("bench/python/policy.py"))?);
+        ours.push(serve_program(cores, Command::new(PYTHON).arg("bench/python/awpd_policy.py"))?);
         peer.push(zenoh_trip(cores)?);
     }
     Ok(Row {

@@ -72,6 +72,7 @@ int main(int argument_count, char **arguments) {
     FAILS(awpd_send(robot, 9, seen.q, 7, NULL), INVALID, "no kind");
     wire = stream(robot, AWPD_POSITION, seen.q, 7, &(double){0.5});
     CHECK(fabs(wire.q[1] - seen.q[1]) < 1e-3 && fabs(wire.gripper - 0.5) < 0.01);
+    CHECK(wire.asked_q[1] == seen.q[1] && isnan(seen.asked_q[1]));
     CHECK(fabs(stream(robot, AWPD_TWIST, (double[6]){0, 0.02}, 6, NULL).tip_v_mps[1] - 0.02) < 1e-3);
     CHECK(fabs(stream(robot, AWPD_POSE, (double[]){0, 0, 0.41, 0, 0, 0, 1}, 7, NULL).tip_p_m[2] - 0.41) < 1e-3);
     OK(awpd_stop(robot));

@@ -22,9 +22,9 @@ def new_daemon(tmp_path):
     """Makes daemons, not yet started, and kills what is left of them afterwards."""
     made = []
 
-    def make(config=None):
-        folder = tmp_path / str(len(made))
-        folder.mkdir()
+    def make(config=None, folder=None):
+        folder = folder or tmp_path / str(len(made))
+        folder.mkdir(exist_ok=True)
         made.append(Daemon(folder, config))
         return made[-1]
 
@@ -121,3 +121,14 @@ def new_page(page_origin, tmp_path):
             return page
 
         yield start
+
+
+@pytest.fixture
+def rig(request, new_daemon):
+    """One of `harness.rigs`, named by an indirect parameter."""
+    made = request.param(new_daemon)
+    try:
+        yield made.start()
+        made.check()
+    finally:
+        made.destroy()

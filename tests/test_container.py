@@ -9,11 +9,10 @@ from pathlib import Path
 import pytest
 from harness.daemon import BINARIES, ROOT
 from harness.python import PACKAGES
+from harness.users import HAS_OTHER_IDS, as_user
 
 pytestmark = pytest.mark.namespaces
 
-# In a user namespace that maps one id, there is no other to become.
-HAS_OTHER_IDS = int(Path("/proc/self/uid_map").read_text().split()[2]) > 65535
 UID, GID = (54321, 54322) if HAS_OTHER_IDS else (os.getuid(), os.getgid())
 SHARED = f"[safety]\nstream_watchdog_ms = 1500\n[access]\nagents_group = {GID}"
 TIMED_CONNECT = """import awpd, time
@@ -30,8 +29,7 @@ def contained(mounts, *arguments, groups=(GID,)):
     for inside, path in {**dict(zip(image, image, strict=True)), **mounts}.items():
         command += ["--dir", Path(inside).parent, "--ro-bind-try", path, inside]
     if HAS_OTHER_IDS:
-        joined = ",".join(map(str, [UID, *groups]))
-        command += ["setpriv", f"--reuid={UID}", f"--regid={UID}", f"--groups={joined}"]
+        command += as_user(UID, *groups)
     else:
         warnings.warn("there is no other uid here, so access was not tested", stacklevel=1)
     found = {"PYTHONPATH": str(PACKAGES), "PATH": "/usr/bin", "HOME": "/"}

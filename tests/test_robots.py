@@ -2,8 +2,6 @@
 
 import math
 import re
-import sysconfig
-from pathlib import Path
 
 import numpy as np
 import pinocchio
@@ -11,8 +9,8 @@ import pytest
 from harness.agent import Agent
 from harness.commands import Commands
 from harness.daemon import TWO_JOINTS, awpd, mock_config
+from harness.rigs import ROBOTS
 
-ROBOTS = Path(sysconfig.get_path("purelib")) / "cmeel.prefix/share/example-robot-data/robots"
 URDFS = {
     "panda": ("panda_description/urdf/panda.urdf", 7, True),
     "ur5": ("ur_description/urdf/ur5_robot.urdf", 6, False),

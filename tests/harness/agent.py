@@ -53,7 +53,7 @@ def websocket(url, token, ca_file=None, **options):
 
 
 class Agent:
-    def __init__(self, daemon, pings=True, token=None):
+    def __init__(self, daemon, pings=True, token=None, name="tests"):
         self.ca_file = daemon.ca_file
         self.socket = websocket(daemon.url, token or daemon.token, self.ca_file)
         self.pings = pings
@@ -62,7 +62,7 @@ class Agent:
         self.ready = self.stream = self.attachment = None
         self.reader = threading.Thread(target=self._read, daemon=True)
         self.reader.start()
-        agent = {"name": "tests", "version": "0", "vendor": "awpd"}
+        agent = {"name": name, "version": "0", "vendor": "awpd"}
         self.manifest = self.call(
             "initialize", protocol_versions=["0.1"], agent=agent, consumes_modalities=MODALITIES
         )

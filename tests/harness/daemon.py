@@ -145,4 +145,5 @@ class Daemon:
             name = hashlib.sha256(bytes(self.state_dir.resolve())).hexdigest()[:12]
             for path in Path("/dev/shm").glob(f"awpd-{name}*"):
                 shutil.rmtree(path) if path.is_dir() else path.unlink()
+            self.process = None
             assert "panicked" not in self.log(), self.log()

@@ -24,13 +24,24 @@ from awpd._native import (
     ApprovalRequest,
     Approver,
     Observation,
+    Plant,
     Robot,
     Sensor,
     Servo,
     connect,
     describe,
 )
-from awpd._records import ArmInfo, Description, Event, Frame, JointInfo, SensorInfo
+from awpd._records import (
+    ArmInfo,
+    Command,
+    Description,
+    Disturbance,
+    Event,
+    Frame,
+    JointInfo,
+    Reply,
+    SensorInfo,
+)
 
 __all__ = [
     "ActionEnded",
@@ -38,9 +49,11 @@ __all__ = [
     "Approver",
     "ArmInfo",
     "Chunk",
+    "Command",
     "ConnectError",
     "ConnectionLost",
     "Description",
+    "Disturbance",
     "Error",
     "Event",
     "Follower",
@@ -49,7 +62,9 @@ __all__ = [
     "InvalidArgument",
     "JointInfo",
     "Observation",
+    "Plant",
     "Refused",
+    "Reply",
     "Robot",
     "Sensor",
     "SensorInfo",

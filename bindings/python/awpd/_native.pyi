@@ -5,12 +5,13 @@ from typing import Any, Literal, TypeAlias, final
 import numpy as np
 from numpy.typing import ArrayLike, NDArray
 
-from awpd._records import ArmInfo, Description, Event, Frame, SensorInfo
+from awpd._records import ArmInfo, Description, Event, Frame, Reply, SensorInfo
 
 __all__ = [
     "ApprovalRequest",
     "Approver",
     "Observation",
+    "Plant",
     "Robot",
     "Sensor",
     "Servo",
@@ -187,3 +188,18 @@ class Approver:
     def close(self) -> None: ...
     def __enter__(self) -> Approver: ...
     def __exit__(self, *_exception: object) -> None: ...
+
+@final
+class Plant:
+    def __new__(
+        cls, id: str, joints: Sequence[str], *, state_dir: _Path | None = None
+    ) -> Plant: ...
+    def exchange(
+        self,
+        q: ArrayLike,
+        dq: ArrayLike,
+        *,
+        force_n: float | None = None,
+        fault: int | None = None,
+        timeout_s: float = 0.01,
+    ) -> Reply: ...

@@ -1,8 +1,9 @@
 """The plain data that the client returns."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Literal
 
+import numpy as np
 from numpy.typing import NDArray
 
 
@@ -62,3 +63,32 @@ class Frame:
     seq: int
     ts_mono_ns: int
     age_s: float
+
+
+@dataclass(frozen=True, eq=False)
+class Command:
+    """With `torque_nm`, the arm applies that on top of gravity compensation, and ignores `q`."""
+
+    q: NDArray[np.float64]
+    dq: NDArray[np.float64]
+    ddq: NDArray[np.float64]
+    torque_nm: NDArray[np.float64] | None
+
+
+@dataclass(frozen=True)
+class Disturbance:
+    """From `awpd disturb`. `index` is a joint's or a fault's; `amount` a distance or newtons."""
+
+    kind: Literal["push", "force", "jam", "fault", "clear"]
+    index: int
+    amount: float
+    speed: float
+
+
+@dataclass(frozen=True)
+class Reply:
+    """The daemon's answer to a `Plant`. With no `command`, bring the robot to rest and hold it."""
+
+    command: Command | None
+    disturbance: Disturbance | None
+    is_torque_off: bool

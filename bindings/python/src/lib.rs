@@ -5,6 +5,7 @@ mod approver;
 mod connect;
 mod errors;
 mod observation;
+mod plant;
 mod records;
 mod robot;
 mod sensor;
@@ -19,6 +20,7 @@ mod _native {
         approver::{ApprovalRequest, Approver},
         connect::{connect, describe},
         observation::Observation,
+        plant::Plant,
         robot::Robot,
         sensor::Sensor,
         servo::Servo,

@@ -97,6 +97,11 @@ export class Robot {
     return this.#session.manifest;
   }
 
+  /** AWP's frame tree. The moving frames come on the channel `awp.tf`. */
+  get frameTree() {
+    return this.#session.ready.frame_tree;
+  }
+
   get binding() {
     return this.#session.mailbox.binding;
   }
@@ -261,6 +266,11 @@ export class Robot {
   /** Engages the daemon's e-stop, which only an operator can release. An observer may too. */
   async engageEstop() {
     await this.#session.control.call("x-awpd.estop");
+  }
+
+  /** Needs the approver's token. @param {string} id @param {"approve" | "deny"} decision */
+  async decideApproval(id, decision) {
+    await this.#session.control.call("safety.approval.respond", { approval_id: id, decision });
   }
 
   /** Stops the arm under control, and resolves once it is at rest and free. */

@@ -16,6 +16,7 @@ import { Robot } from "./robot.js";
  * @property {boolean} [observeOnly] Watch the arm without binding it.
  * @property {boolean} [gripper] Bind the arm's gripper too.
  * @property {number} [rateHz] Of observations; 100 by default.
+ * @property {string} [name] What operators see this session as. By default, the page's host.
  */
 
 /**
@@ -136,7 +137,11 @@ export async function connect(options) {
   const control = new Control(await openSocket(address, token.trim()));
   let session;
   try {
-    const agent = { name: `page at ${location.host}`, version: "0.1.0", vendor: "awpd" };
+    const agent = {
+      name: options.name ?? `page at ${location.host}`,
+      version: "0.1.0",
+      vendor: "awpd",
+    };
     const hello = { protocol_versions: ["0.1"], agent, consumes_modalities: MODALITIES };
     session = new Session(control, await control.call("initialize", hello), options);
     const robot = new Robot(session);

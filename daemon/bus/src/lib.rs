@@ -1,5 +1,5 @@
-//! awpd's trusted plane, on iceoryx2: a sensor's process publishes its frames here, and local tools
-//! read the tap. `docs/sensors.md` defines both for other languages.
+//! awpd's trusted plane, on iceoryx2: a sensor's process publishes its frames here, a driver's
+//! process exchanges states for commands, and local tools read the tap.
 //!
 //! ```no_run
 //! # fn capture(pixels: &mut [u8]) {}
@@ -16,15 +16,19 @@
 //! # }
 //! ```
 
+mod plant;
 mod sensor;
 mod tap;
 
 pub use awpd_os::clock::now_ns;
+pub use awpd_proto::disturbance::Disturbance;
 pub use awpd_proto::packed::Proprio;
 pub use awpd_proto::sensor::{Dtype, ImageFormat, Layout};
+pub use plant::{Heard, Plant, PlantCommand, PlantLink, PlantState, Reply};
 pub use sensor::{Loan, Publisher, Sample, Subscriber};
 pub use tap::{TapReader, TapWriter};
 
+use iceoryx2::port::listener::Listener;
 use iceoryx2::prelude::{
     Config, FileName, LogLevel, Node, NodeBuilder, SemanticString, ServiceName, SignalHandlingMode,
     ipc,
@@ -35,6 +39,7 @@ use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::rc::Rc;
+use std::time::Duration;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{0}")]
@@ -43,6 +48,14 @@ pub struct Error(String);
 /// iceoryx2's errors show only the name of their variant, so each gets what was being done.
 fn failed<E: std::fmt::Display>(doing: &str) -> impl Fn(E) -> Error {
     move |error| Error(format!("cannot {doing}: {error}"))
+}
+
+/// A signal may cut the wait short. Whatever else makes it fail must not make the caller spin.
+fn wait(listener: &Listener<ipc::Service>, timeout: Duration) {
+    // To a socket, a timeout that rounds to zero means none.
+    if listener.timed_wait(|_| (), timeout.max(Duration::from_micros(2))).is_err() {
+        std::thread::sleep(Duration::from_millis(1));
+    }
 }
 
 /// iceoryx2's `root-path` and `prefix` for one state directory, which keep two daemons apart.

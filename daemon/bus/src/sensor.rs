@@ -169,10 +169,7 @@ impl Sample {
 impl Subscriber {
     /// Waits up to `timeout` for a new frame.
     pub fn receive(&self, timeout: Duration) -> Result<Option<Sample>, Error> {
-        // A signal may cut the wait short. Whatever else makes it fail must not make the caller spin.
-        if self.listener.timed_wait(|_| (), timeout).is_err() {
-            std::thread::sleep(Duration::from_millis(1));
-        }
+        crate::wait(&self.listener, timeout);
         let Some(sample) = self.port.receive().map_err(failed("receive its frames"))? else {
             return Ok(None);
         };

@@ -9,9 +9,10 @@ mod values;
 
 pub use access::Access;
 pub use network::NetworkConfig;
-pub use robot::{DEFAULT_WIDTH_M, DriverConfig, RobotConfig};
+pub use robot::{DEFAULT_WIDTH_M, RobotConfig};
 
 use anyhow::{Context, anyhow, ensure};
+use awpd_rt::Scheduling;
 use awpd_shm_layout::MAX_ROBOTS;
 use awpd_world::{Profile, SafeState, Sensor};
 use network::NetworkTable;
@@ -137,6 +138,15 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
         .context("save it as UTF-8")?;
     ensure!(text.len() as u64 <= MAX_FILE_BYTES, "the file is over 4 MiB");
     Ok(text)
+}
+
+impl Config {
+    pub fn scheduling(&self) -> Scheduling {
+        Scheduling {
+            priority: self.priority,
+            cpu: self.cpu.unwrap_or_else(Scheduling::default_cpu),
+        }
+    }
 }
 
 /// With no path, every default.

@@ -2,29 +2,31 @@
 
 mod attachments;
 mod latch;
+mod metrics;
 mod operator_server;
+mod recorder;
+mod robots;
 mod state_dir;
 mod supervisor;
 mod timings;
+mod watchdog;
 
 pub use state_dir::{AUDIT_DIR, create_once};
+pub use timings::Timings;
 
 use crate::certificates::Certificates;
-use crate::config::{Config, DriverConfig, RobotConfig};
+use crate::config::Config;
 use crate::operator::Offer;
 use crate::status::BusAddress;
 use anyhow::{Context, bail};
 use attachments::Attacher;
 use awpd_control::NS_PER_MS;
 use awpd_control::cycle::Watchdogs;
-use awpd_drivers::Driver;
-use awpd_drivers::mock::Mock;
-use awpd_drivers::sim::Sim;
 use awpd_gateway::link::{Network, Setup};
 use awpd_os::lock;
 use awpd_os::mapping::Mapping;
-use awpd_os::{paths, socket};
-use awpd_rt::{Engine, Orders, Ports, Prepared, Privileges, Robot, Scheduling};
+use awpd_os::paths;
+use awpd_rt::{Engine, Orders, Ports, Prepared, Privileges, Scheduling};
 use awpd_shm_layout::arena::Arena;
 use latch::Latch;
 use operator_server::Overview;
@@ -44,10 +46,7 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     let terminating = crate::catch_termination()?;
     let state =
         StateDir::claim(state_dir).with_context(|| format!("state directory {state_dir:?}"))?;
-    let scheduling = Scheduling {
-        priority: config.priority,
-        cpu: config.cpu.unwrap_or_else(Scheduling::default_cpu),
-    };
+    let scheduling = config.scheduling();
     awpd_os::cpu::keep_off(scheduling.cpu)?;
     let orders = Arc::<Orders>::default();
     let latch = Latch::open(&state, orders.clone())?;
@@ -63,9 +62,13 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
         session_ns: config.watchdog_ms * NS_PER_MS,
         stream_ns: config.stream_watchdog_ms * NS_PER_MS,
     };
-    let robots = config.robots.iter_mut().map(connect).collect::<anyhow::Result<_>>()?;
-    let (engine, Ports { new_attachments, disturbances, mut retired_attachments, mut timings }) =
-        Engine::new(robots, watchdogs, arena.clone(), orders.clone());
+    let robots = robots::connect(&mut config.robots, &state.path, scheduling)?;
+    let healths = robots.iter().map(|robot| robot.driver.health()).collect();
+    let (
+        engine,
+        Ports { new_attachments, disturbances, mut retired_attachments, mut timings, traces },
+    ) = Engine::new(robots, watchdogs, arena.clone(), orders.clone());
+    let embodiments = config.robots.iter().map(|robot| robot.embodiment.clone()).collect();
     let prepared = Prepared::new(engine, scheduling)?;
     let privileges = prepared.privileges;
     check_privileges(&config, privileges, scheduling)?;
@@ -74,6 +77,9 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
 
     let setup = gateway_setup(&config, &state, address);
     let [control, shm] = state.open_to_agents(config.access.agents_gid)?;
+    let operators = state.open_to_operators(config.access.operators_gid)?;
+    let (recorder, stops) =
+        recorder::start(traces, embodiments, state.path.join(crate::flights::DIR))?;
     let attacher = Attacher::new(new_attachments, privileges, scheduling);
     let overview = Arc::new(Overview {
         network: setup.network.clone(),
@@ -82,6 +88,8 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
         state_dir: state.path.clone(),
         offer: offer(&setup.world),
         disturbances: Mutex::new(disturbances),
+        healths,
+        stops,
         privileges,
         scheduling,
         arena: arena.clone(),
@@ -101,19 +109,18 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     let real_time = prepared.start();
     let served = (|| {
         supervisor.start()?;
-        operator_server::start(
-            socket::bind(&state.path, crate::operator::SOCKET)?,
-            overview.clone(),
-        )?;
+        operator_server::start(operators, overview.clone())?;
         let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
         tracing::info!(
             "serving {}; the token is in {:?}",
             overview.connection_string(),
             state.path.join(paths::AGENT_TOKEN)
         );
+        let mut watchdog = watchdog::Watchdog::new();
         while !terminating.load(Ordering::Relaxed) {
             std::thread::sleep(UPKEEP_INTERVAL);
-            supervisor.check();
+            watchdog.feed(&orders);
+            supervisor.check(|| overview.for_gateway());
             lock(&overview.timings).collect(&mut timings);
             while retired_attachments.pop().is_ok() {}
             overview.latch.persist();
@@ -130,6 +137,7 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
         .collect();
     overview.latch.persist();
     let flushed = supervisor.finish();
+    let _ = recorder.join();
     // Opening the bus frees the gateway's part of it.
     if (!config.sensors.is_empty() || config.tap_rate_hz.is_some())
         && let Err(error) = awpd_bus::Bus::open(Some(&state.path))
@@ -186,22 +194,6 @@ fn listen(address: SocketAddr) -> anyhow::Result<(TcpListener, UdpSocket)> {
     bail!("{address} is in use; stop what listens there, or choose another --port")
 }
 
-/// Also brings the model in line with what the robot says of itself.
-fn connect(RobotConfig { embodiment, driver, .. }: &mut RobotConfig) -> anyhow::Result<Robot> {
-    let model = &mut embodiment.model;
-    let driver: Box<dyn Driver> = match driver {
-        DriverConfig::Sim(options) => Box::new(Sim::new(model, options)),
-        DriverConfig::Mock(options) => Box::new(
-            Mock::new(model, options.clone())
-                .with_context(|| format!("cannot record to {:?}", options.record))?,
-        ),
-    };
-    model.tighten(&driver.reported_limits(model))?;
-    model.fault_names = driver.profile().fault_names.iter().map(|name| name.to_string()).collect();
-    model.notes.iter().for_each(|note| tracing::info!("{}: {note}", embodiment.id));
-    Ok(Robot { model: model.clone(), driver, gripper: embodiment.gripper })
-}
-
 fn offer(world: &awpd_world::Settings) -> Offer {
     let ([action_types, channels], embodiments) = (world.names(), world.embodiments.clone());
     Offer {
@@ -215,7 +207,7 @@ fn offer(world: &awpd_world::Settings) -> Offer {
 }
 
 /// Each missing privilege, with the remedy for a shell, systemd and Docker.
-fn missing_privileges(
+pub fn missing_privileges(
     privileges: Privileges,
     Scheduling { priority, cpu }: Scheduling,
 ) -> Vec<String> {
@@ -248,6 +240,13 @@ fn check_privileges(
             "{} is hardware, and was sent no command, because\n- {}",
             robot.embodiment.id,
             missing.join("\n- ")
+        );
+    }
+    if config.robots.iter().any(|robot| !robot.embodiment.simulated)
+        && !awpd_gateway::can_be_confined()
+    {
+        tracing::warn!(
+            "this kernel has no Landlock, so nothing keeps the gateway from the robots' devices"
         );
     }
     missing.iter().for_each(|missing| tracing::warn!("{missing}"));

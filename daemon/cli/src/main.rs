@@ -8,16 +8,21 @@ mod config;
 mod daemon;
 mod demo;
 mod disturb;
+mod doctor;
 mod evidence;
+mod flights;
 mod init;
 mod kick;
+mod logging;
+mod manuals;
 mod operator;
 mod scratch;
 mod sensor;
 mod status;
 mod tokens;
+mod top;
 
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 use operator::Request;
 use std::os::fd::AsFd;
 use std::path::PathBuf;
@@ -29,7 +34,7 @@ use std::sync::atomic::AtomicBool;
 #[derive(Parser)]
 #[command(name = "awpd", version)]
 struct Cli {
-    /// Holds the tokens, sockets, e-stop latch and audit log [default: ~/.local/state/awpd]
+    /// Holds the tokens, sockets, e-stop latch and logs [default: the system service's, or else ~/.local/state/awpd]
     #[arg(long, global = true, env = "AWPD_STATE_DIR", value_name = "DIR")]
     state_dir: Option<PathBuf>,
     #[command(subcommand)]
@@ -55,6 +60,16 @@ enum Command {
         /// Start the timing figures afresh after showing them
         #[arg(long)]
         reset_timing: bool,
+    },
+    /// Watch joints, sessions, loop timing and the last stop
+    Top,
+    /// Check that this computer is fit to run a robot, and say what to change
+    Doctor(doctor::Arguments),
+    /// List the flight recorder's MCAP files, one for each stop that no agent asked for
+    Flights {
+        /// Copy the newest to this new file instead
+        #[arg(long, value_name = "FILE")]
+        out: Option<PathBuf>,
     },
     /// Stop every robot, and refuse motion until `awpd release`
     Estop,
@@ -94,6 +109,9 @@ enum Command {
     Gateway,
     #[command(hide = true)]
     DemoPolicy,
+    /// Write the man pages and shell completions
+    #[command(hide = true)]
+    Manuals { dir: PathBuf },
 }
 
 #[derive(Subcommand)]
@@ -117,11 +135,7 @@ fn main() -> ExitCode {
 
 fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
     let state_dir = state_dir.unwrap_or_else(awpd_os::paths::default_state_dir);
-    tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
-        .with_target(false)
-        .log_internal_errors(false)
-        .init();
+    logging::start();
     match command {
         Command::Run { config, port } => {
             daemon::run(&state_dir, config::load(config.as_deref())?, port)
@@ -130,6 +144,10 @@ fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
         Command::Status { json, reset_timing } => {
             status::show(&operator::status(&state_dir, reset_timing)?, json)
         }
+        Command::Top => top::run(&state_dir),
+        Command::Doctor(arguments) => doctor::run(&state_dir, arguments),
+        Command::Flights { out } => flights::run(&state_dir, out.as_deref()),
+        Command::Manuals { dir } => manuals::write(Cli::command(), &dir),
         Command::Estop => {
             operator::order(&state_dir, Request::Estop).and_then(|()| say("e-stop engaged"))
         }

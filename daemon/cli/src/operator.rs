@@ -1,7 +1,7 @@
 //! The operator socket's messages, and the commands' end of it.
 
 use crate::status::Status;
-use anyhow::{Context, bail};
+use anyhow::{Context, anyhow, bail};
 use awpd_drivers::Disturbance;
 use awpd_os::socket;
 use awpd_world::{Embodiment, Sensor};
@@ -47,10 +47,14 @@ pub enum Response {
 }
 
 fn ask(state_dir: &Path, request: &Request) -> anyhow::Result<Response> {
-    let stream = socket::connect(state_dir, SOCKET).with_context(|| {
-        format!(
-            "no daemon can be reached in {state_dir:?}; start `awpd run`, or give its --state-dir"
-        )
+    let stream = socket::connect(state_dir, SOCKET).map_err(|error| {
+        let remedy = match error.kind() {
+            std::io::ErrorKind::PermissionDenied => {
+                "run as the daemon's user, or in its `operators_group`"
+            }
+            _ => "start `awpd run`, or give its --state-dir",
+        };
+        anyhow!("no daemon can be reached in {state_dir:?}: {error}; {remedy}")
     })?;
     stream.set_read_timeout(Some(TIMEOUT))?;
     socket::send(&stream, request, &[])?;

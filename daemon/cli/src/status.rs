@@ -4,6 +4,7 @@ use crate::say;
 use awpd_rt::Privileges;
 use awpd_world::SessionSummary;
 use serde::{Deserialize, Serialize};
+use std::collections::BTreeMap;
 
 #[derive(Serialize, Deserialize)]
 pub struct Status {
@@ -11,6 +12,7 @@ pub struct Status {
     /// The URL with the pin of the daemon's key, if it has made its own certificate.
     pub connection_string: String,
     pub webtransport_url: String,
+    pub console_url: String,
     pub rt_pid: u32,
     pub gateway_pid: Option<u32>,
     /// `estop`, `offline`, `moving` or `idle`, the first that applies to any robot.
@@ -38,10 +40,17 @@ pub struct RobotStatus {
     pub id: String,
     pub phase: String,
     pub q: Vec<f64>,
+    pub dq: Vec<f64>,
     pub tip_p_m: [f64; 3],
+    /// Why the robot has stopped itself, for as long as it has.
+    pub fault: Option<String>,
+    pub missed_cycles: u64,
+    pub corrupt_replies: u64,
     /// A joint or the tip that is outside its limits, and may only move back.
     pub outside: Option<String>,
     pub last_stop: Option<LastStop>,
+    /// How many there have been of each cause.
+    pub stops: BTreeMap<String, u64>,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -65,6 +74,7 @@ pub struct LastStop {
     pub message: String,
     /// `CLOCK_MONOTONIC`.
     pub began_ns: u64,
+    pub ago_s: f64,
     pub braking_ms: u32,
     pub tip_speed_mps: f64,
     pub tip_travel_m: f64,
@@ -77,6 +87,15 @@ pub struct Timing {
     pub work: Spread,
     pub sense_to_act: Spread,
     pub missed_replies: u64,
+    /// The last minute, the oldest first.
+    pub recent: Vec<Second>,
+}
+
+/// The worst of a thousand cycles.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Second {
+    pub lateness_us: f64,
+    pub work_us: f64,
 }
 
 #[derive(Serialize, Deserialize)]
@@ -115,6 +134,15 @@ impl std::fmt::Display for Spread {
     }
 }
 
+pub fn session_line(session: &SessionSummary) -> String {
+    let role = match &session.embodiments[..] {
+        [] => "observes".into(),
+        held => format!("holds {}", held.join(", ")),
+    };
+    let task = session.task.as_ref().map(|task| format!(", to {task:?}")).unwrap_or_default();
+    format!("{session} {role}{task}{}", if session.suspended { "; suspended" } else { "" })
+}
+
 pub fn show(status: &Status, json: bool) -> anyhow::Result<()> {
     if json {
         return say(serde_json::to_string(status)?);
@@ -122,6 +150,7 @@ pub fn show(status: &Status, json: bool) -> anyhow::Result<()> {
     let row = |name: &str, text: String| say(format!("{name:13} {text}"));
     row("state", status.state.clone())?;
     row("connect to", status.connection_string.clone())?;
+    row("console", status.console_url.clone())?;
     let gateway = status.gateway_pid.map_or("restarting".into(), |pid| pid.to_string());
     row(
         "processes",
@@ -146,11 +175,7 @@ pub fn show(status: &Status, json: bool) -> anyhow::Result<()> {
     }
     row("sessions", status.sessions.len().to_string())?;
     for session in &status.sessions {
-        let role = match &session.embodiments[..] {
-            [] => "observes".into(),
-            held => format!("holds {}", held.join(", ")),
-        };
-        row("", format!("{session} {role}{}", if session.suspended { "; suspended" } else { "" }))?;
+        row("", session_line(session))?;
     }
     let Counters { refused_connections, malformed_messages, dropped_frames, throttled_messages } =
         status.counters;
@@ -169,7 +194,16 @@ pub fn show(status: &Status, json: bool) -> anyhow::Result<()> {
     row("audit disk", format!("{} MB above the floor{hours}", status.audit.room_mb))?;
     for robot in &status.robots {
         row(&robot.id, format!("{} at {:.3?}", robot.phase, robot.q))?;
-        robot.outside.iter().try_for_each(|outside| row("", outside.clone()))?;
+        robot.fault.iter().chain(&robot.outside).try_for_each(|why| row("", why.clone()))?;
+        if robot.missed_cycles + robot.corrupt_replies > 0 {
+            row(
+                "",
+                format!(
+                    "{} cycles missed, {} replies corrupt",
+                    robot.missed_cycles, robot.corrupt_replies
+                ),
+            )?;
+        }
         robot
             .last_stop
             .iter()

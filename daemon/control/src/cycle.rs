@@ -202,6 +202,14 @@ impl Cycle {
             },
         );
         limiter.set_torque(torque_nm);
+        if model.jaw.is_some() {
+            let goal = match &self.task {
+                Task::Grip(target, _) => Some(target[0]),
+                Task::Path => Some(self.follower.curve.at(1.0).q[0]),
+                _ => None,
+            };
+            limiter.set_jaw_goal(model, goal);
+        }
 
         if limited && self.unsettled_verdict && !self.state.stream.verdict.is_refusal() {
             self.state.stream.verdict = Verdict::Limited;

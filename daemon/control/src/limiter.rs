@@ -14,6 +14,7 @@ use crate::{Joints, PERIOD_S, Vector3, clearance};
 pub struct Command {
     motion: Motion,
     torque_nm: Option<Joints>,
+    jaw_goal: f64,
 }
 
 impl Command {
@@ -21,6 +22,11 @@ impl Command {
     /// follow the motion.
     pub fn torque_nm(&self) -> Option<&Joints> {
         self.torque_nm.as_ref()
+    }
+
+    /// Where a gripper's motion is going to end, for one that follows no stream.
+    pub fn jaw_goal(&self) -> f64 {
+        self.jaw_goal
     }
 }
 
@@ -42,7 +48,7 @@ pub struct Limiter {
 
 impl Limiter {
     pub fn at_rest(model: &Model, q: Joints) -> Self {
-        let command = Command { motion: Motion::at_rest(q), torque_nm: None };
+        let command = Command { motion: Motion::at_rest(q), torque_nm: None, jaw_goal: q[0] };
         let mut limiter = Self {
             command,
             points_m: Default::default(),
@@ -65,6 +71,12 @@ impl Limiter {
 
     pub(crate) fn set_torque(&mut self, torque_nm: Option<Joints>) {
         self.command.torque_nm = torque_nm;
+    }
+
+    /// With no `goal`, it is where braking ends.
+    pub(crate) fn set_jaw_goal(&mut self, model: &Model, goal: Option<f64>) {
+        let (min, max) = model.joints[0].range_from(self.command.q[0]);
+        self.command.jaw_goal = goal.map_or(self.stop.rest[0], |goal| goal.max(min).min(max));
     }
 
     /// Where the command puts the tip.

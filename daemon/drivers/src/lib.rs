@@ -1,6 +1,11 @@
 //! What the real-time thread needs from a robot, and the drivers that provide it.
 
+mod bridge;
+pub mod external;
+pub mod feetech;
+pub mod franka;
 pub mod mock;
+mod options;
 pub mod sim;
 
 use awpd_control::Joints;
@@ -8,8 +13,12 @@ pub use awpd_control::cycle::Reading;
 pub use awpd_control::limiter::Command;
 use awpd_control::model::{Joint, Model};
 pub use awpd_control::monitor::{Sample, Sensing};
-use serde::{Deserialize, Serialize};
+pub use awpd_proto::disturbance::Disturbance;
+pub use options::{Options, Setup};
+use serde::Deserialize;
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 /// The facts about a driver that never change.
 #[derive(Clone, Copy, Debug)]
@@ -21,32 +30,24 @@ pub struct Profile {
     /// How long after a sample the command must be written. It caps the reply window.
     pub reply_deadline_ns: u64,
     pub sensing: Sensing,
-    /// The robot's own words for each code of [`Reading::Fault`].
-    pub fault_names: &'static [&'static str],
 }
 
-/// Something that happens to a simulated robot.
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub enum Disturbance {
-    /// Displaces a joint. The next sample shows it moving at `speed`.
-    Push {
-        joint: usize,
-        by: f64,
-        speed: f64,
-    },
-    /// Presses on the tip for a moment.
-    Force {
-        newtons: f64,
-    },
-    /// Holds a joint fast until `Clear`.
-    Jam {
-        joint: usize,
-    },
-    /// Has the robot stop itself until `Clear`.
-    Fault {
-        code: u32,
-    },
-    Clear,
+/// What has gone wrong between a driver and its robot, short of a fault.
+#[derive(Default)]
+pub struct Health {
+    /// Cycles of the robot's in which no state came, or no command went.
+    pub missed: AtomicU64,
+    pub corrupt: AtomicU64,
+}
+
+impl Health {
+    fn count_missed(&self, cycles: u64) {
+        self.missed.fetch_add(cycles, Relaxed);
+    }
+
+    fn count_corrupt(&self) {
+        self.corrupt.fetch_add(1, Relaxed);
+    }
 }
 
 /// How a robot is left when the daemon exits.
@@ -68,15 +69,23 @@ pub enum EndState {
 pub trait Driver: Send {
     fn profile(&self) -> Profile;
 
+    /// The robot's own words for each code of [`Reading::Fault`]. Called once, before the loop starts.
+    fn fault_names(&self) -> Vec<String>;
+
+    /// Called once, before the loop starts.
+    fn health(&self) -> Arc<Health> {
+        Arc::default()
+    }
+
     /// The limits that the robot itself states, joint by joint; 0 for one that it does not. Where
     /// they are tighter than the model's, they hold. Called once, before the loop starts.
     fn reported_limits(&self, _model: &Model) -> Vec<Joint> {
         Vec::new()
     }
 
-    /// Only for a robot that paces the loop: returns when its next state is ready, and at
-    /// `timeout_ns` at the latest.
-    fn wait_for_cycle(&mut self, _timeout_ns: u64) {}
+    /// Only for a robot that paces the loop: returns when its next state is ready, which
+    /// should be at `due_ns`, and at `latest_ns` in any case.
+    fn wait_for_cycle(&mut self, _due_ns: u64, _latest_ns: u64) {}
 
     fn read(&mut self, now_ns: u64) -> Reading;
 

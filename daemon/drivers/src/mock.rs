@@ -1,6 +1,6 @@
 //! A stand-in for hardware that records every command, for testing a set-up without a robot.
 
-use crate::sim::{FAULT_NAMES, Sim};
+use crate::sim::Sim;
 use crate::{Command, Disturbance, Driver, EndState, Profile, Reading, Sample, Sensing};
 use awpd_control::model::{Joint, Model};
 use awpd_control::{Joints, NS_PER_MS, PERIOD_NS, PERIOD_S, joints};
@@ -118,9 +118,12 @@ impl Driver for Mock {
             simulated: !options.hardware,
             paces_loop: options.paces_loop,
             reply_deadline_ns: 300_000,
-            fault_names: FAULT_NAMES,
             sensing,
         }
+    }
+
+    fn fault_names(&self) -> Vec<String> {
+        self.body.fault_names()
     }
 
     fn reported_limits(&self, model: &Model) -> Vec<Joint> {
@@ -141,8 +144,8 @@ impl Driver for Mock {
         }
     }
 
-    fn wait_for_cycle(&mut self, timeout_ns: u64) {
-        sleep_until(now_ns().next_multiple_of(PERIOD_NS).min(timeout_ns));
+    fn wait_for_cycle(&mut self, _due_ns: u64, latest_ns: u64) {
+        sleep_until(now_ns().next_multiple_of(PERIOD_NS).min(latest_ns));
     }
 
     fn read(&mut self, now_ns: u64) -> Reading {
@@ -195,7 +198,11 @@ struct Recorder {
 
 impl Recorder {
     fn start(path: &PathBuf, joints: usize) -> io::Result<Self> {
-        let mut file = BufWriter::new(File::options().create(true).append(true).open(path)?);
+        let file = File::options().create(true).append(true).open(path);
+        let mut file =
+            BufWriter::new(file.map_err(|error| {
+                io::Error::other(format!("cannot record to {path:?}: {error}"))
+            })?);
         let (queue, mut commands) = rtrb::RingBuffer::<(u64, Joints)>::new(8192);
         let writer = std::thread::Builder::new().name("awpd-mock".into()).spawn(move || {
             while !(commands.is_abandoned() && commands.is_empty()) {

@@ -13,8 +13,8 @@ const FULL_TORQUE_RADPS2: f64 = 12.5;
 const FRICTION_PER_S: f64 = 1.0;
 /// How long a push is felt as a force.
 const FORCE_CYCLES: u32 = 100;
-pub(crate) const FAULT_NAMES: &[&str] =
-    &["its own e-stop is pressed", "a motor is too hot", "its drives refuse to enable"];
+const FAULT_NAMES: [&str; 3] =
+    ["its own e-stop is pressed", "a motor is too hot", "its drives refuse to enable"];
 
 #[derive(Clone, Debug, Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
@@ -110,8 +110,11 @@ impl Driver for Sim {
                 resolution: 0.0,
                 stall_tolerance_ns: 500 * NS_PER_MS,
             },
-            fault_names: FAULT_NAMES,
         }
+    }
+
+    fn fault_names(&self) -> Vec<String> {
+        FAULT_NAMES.map(String::from).into()
     }
 
     fn read(&mut self, now_ns: u64) -> Reading {

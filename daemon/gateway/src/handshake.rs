@@ -4,12 +4,12 @@ use crate::link::Network;
 use awpd_proto::SUBPROTOCOL;
 use awpd_world::{Credential, Peer, World};
 use std::net::IpAddr;
-use tokio_tungstenite::tungstenite::handshake::server::{ErrorResponse, Request, Response};
+use tokio_tungstenite::tungstenite::handshake::server::{Request, Response, create_response};
 use tokio_tungstenite::tungstenite::http::header::{
     AUTHORIZATION, CONTENT_LENGTH, HOST, ORIGIN, SEC_WEBSOCKET_PROTOCOL, WWW_AUTHENTICATE,
 };
 use tokio_tungstenite::tungstenite::http::uri::Authority;
-use tokio_tungstenite::tungstenite::http::{HeaderValue, StatusCode};
+use tokio_tungstenite::tungstenite::http::{self, HeaderName, HeaderValue, StatusCode};
 
 const STREAM_PATH: &str = "/stream";
 
@@ -22,10 +22,36 @@ pub enum Purpose {
     Stream(String),
 }
 
-pub struct Refusal(StatusCode, &'static str);
+pub struct Refusal(pub StatusCode, pub &'static str);
 
 pub struct Gate {
     pub network: Network,
+}
+
+fn texts(request: &Request, name: HeaderName) -> impl Iterator<Item = &str> {
+    request.headers().get_all(name).into_iter().map(|value| value.to_str().unwrap_or("?"))
+}
+
+fn protocols(request: &Request) -> impl Iterator<Item = &str> {
+    texts(request, SEC_WEBSOCKET_PROTOCOL).flat_map(|list| list.split(',')).map(str::trim)
+}
+
+fn unauthorised(why: &'static str) -> Refusal {
+    Refusal(StatusCode::UNAUTHORIZED, why)
+}
+
+pub fn token(request: &Request) -> Result<&str, Refusal> {
+    let from_header = texts(request, AUTHORIZATION).find_map(|value| {
+        let (scheme, token) = value.split_once(' ')?;
+        scheme.eq_ignore_ascii_case("bearer").then(|| token.trim())
+    });
+    from_header
+        .or_else(|| protocols(request).find_map(|name| name.strip_prefix("awp.bearer.")))
+        .ok_or(unauthorised("send `Authorization: Bearer` with the content of agent.token"))
+}
+
+pub fn authenticate(world: &World, token: &str) -> Result<Credential, Refusal> {
+    world.authenticate(token).ok_or(unauthorised(UNKNOWN_TOKEN))
 }
 
 impl Gate {
@@ -61,46 +87,30 @@ impl Gate {
     pub fn admit(
         &self,
         request: &Request,
-        response: &mut Response,
         world: &World,
         remote_address: Option<IpAddr>,
-    ) -> Result<Purpose, Refusal> {
-        let texts = |name| {
-            request.headers().get_all(name).into_iter().map(|value| value.to_str().unwrap_or("?"))
-        };
+    ) -> Result<(Purpose, Response), Refusal> {
         if request.uri().query().is_some() {
             return Err(Refusal(
                 StatusCode::BAD_REQUEST,
                 "a URL takes no query; send the token as a header",
             ));
         }
-        let host = texts(HOST).next().unwrap_or_default();
-        if !texts(ORIGIN).all(|origin| self.allows_origin(origin, host)) {
+        let host = texts(request, HOST).next().unwrap_or_default();
+        if !texts(request, ORIGIN).all(|origin| self.allows_origin(origin, host)) {
             return Err(Refusal(
                 StatusCode::FORBIDDEN,
                 "this page's origin is not in the config's network.origins",
             ));
         }
-        let protocols: Vec<_> =
-            texts(SEC_WEBSOCKET_PROTOCOL).flat_map(|list| list.split(',')).map(str::trim).collect();
-        let from_header = texts(AUTHORIZATION).find_map(|value| {
-            value
-                .split_once(' ')
-                .filter(|(scheme, _)| scheme.eq_ignore_ascii_case("bearer"))
-                .map(|(_, token)| token.trim())
-        });
-        let token = from_header
-            .or_else(|| protocols.iter().find_map(|name| name.strip_prefix("awp.bearer.")));
-        let unauthorised = |why| Refusal(StatusCode::UNAUTHORIZED, why);
-        let token = token
-            .ok_or(unauthorised("send `Authorization: Bearer` with the content of agent.token"))?;
+        let token = token(request)?;
         let purpose = match request.uri().path() {
             STREAM_PATH => world
                 .stream_session(token)
                 .map(|_| Purpose::Stream(token.into()))
                 .map_err(unauthorised)?,
             "/" => {
-                let credential = world.authenticate(token).ok_or(unauthorised(UNKNOWN_TOKEN))?;
+                let credential = authenticate(world, token)?;
                 if !world.has_room_for(&credential) {
                     return Err(Refusal(
                         StatusCode::TOO_MANY_REQUESTS,
@@ -111,19 +121,21 @@ impl Gate {
             }
             _ => return Err(Refusal(StatusCode::NOT_FOUND, "the control channel is at /")),
         };
-        if !protocols.contains(&SUBPROTOCOL) {
+        if protocols(request).all(|name| name != SUBPROTOCOL) {
             return Err(Refusal(StatusCode::BAD_REQUEST, "offer the subprotocol `awp`"));
         }
+        let mut response = create_response(request)
+            .map_err(|_| Refusal(StatusCode::BAD_REQUEST, "that is no WebSocket handshake"))?;
         response
             .headers_mut()
             .insert(SEC_WEBSOCKET_PROTOCOL, HeaderValue::from_static(SUBPROTOCOL));
-        Ok(purpose)
+        Ok((purpose, response))
     }
 }
 
-impl From<Refusal> for ErrorResponse {
+impl From<Refusal> for http::Response<String> {
     fn from(Refusal(status, why): Refusal) -> Self {
-        let mut response = Self::new(Some(why.into()));
+        let mut response = Self::new(why.into());
         *response.status_mut() = status;
         response.headers_mut().insert(CONTENT_LENGTH, why.len().into());
         if status == StatusCode::UNAUTHORIZED {

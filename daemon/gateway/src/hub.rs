@@ -1,7 +1,7 @@
 //! Joins the world to the arena, the connections and the audit log.
 
 use crate::audit::{self, Log};
-use crate::link::{ToMain, Tokens};
+use crate::link::{Overview, ToMain, Tokens};
 use crate::outbox::{Item, Outbox};
 use crate::relay::Relay;
 use crate::sensors::{Report, Sensors};
@@ -23,6 +23,7 @@ use std::os::unix::net::UnixStream;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::{SystemTime, UNIX_EPOCH};
+use tokio::sync::watch;
 
 /// The real-time thread journals an attachment's last frames just after the session has ended. So
 /// a log is closed only once this many newer states have been seen, or after the wait below.
@@ -70,6 +71,7 @@ pub struct Hub {
     relayed_ns: u64,
     connections_made: u64,
     pub report: GatewayReport,
+    pub overview: watch::Sender<Overview>,
     /// Messages that the WebSocket layer refused, which the world never sees.
     pub unreadable_messages: u64,
 }
@@ -105,6 +107,7 @@ impl Hub {
             relayed_ns: 0,
             connections_made: 0,
             report: GatewayReport::default(),
+            overview: watch::Sender::default(),
             unreadable_messages: 0,
         };
         hub.tick();
@@ -202,7 +205,13 @@ impl Hub {
         }
     }
 
-    fn tell_main(&self, message: &ToMain) {
+    /// The receiver changes once the main process has answered.
+    pub fn ask_for_overview(&self) -> watch::Receiver<Overview> {
+        self.tell_main(&ToMain::WantOverview);
+        self.overview.subscribe()
+    }
+
+    pub fn tell_main(&self, message: &ToMain) {
         // If this fails the main process is dead, which the link's reader reports.
         let _ = socket::send(&self.link, message, &[]);
     }

@@ -7,10 +7,12 @@
 mod attach;
 pub mod audit;
 mod handshake;
+mod http;
 mod hub;
 pub mod link;
 mod listeners;
 mod outbox;
+mod pages;
 mod places;
 mod relay;
 mod sandbox;
@@ -19,6 +21,8 @@ mod tap;
 mod throttle;
 mod websocket;
 mod webtransport;
+
+pub use sandbox::can_be_confined;
 
 use anyhow::Context;
 use awpd_os::mapping::{Access, Mapping};
@@ -50,7 +54,7 @@ pub fn run(link: UnixStream) -> anyhow::Result<()> {
         socket::receive(&link).context("only `awpd run` starts a gateway")?;
     let [arena, sockets @ ..] =
         <[OwnedFd; 5]>::try_from(fds).ok().context("the set-up lacks descriptors")?;
-    sandbox::enter().context("cannot drop the gateway's privileges")?;
+    sandbox::enter(&setup.audit.dir).context("cannot drop the gateway's privileges")?;
     let arena = Arc::new(Mapping::<Arena>::open(arena, Access::ReadWrite)?);
     let secrets = vec![setup.world.agent_token.clone(), setup.world.approver_token.clone()];
     let (log, writer) = audit::start(setup.audit, secrets, arena.clone())?;
@@ -71,8 +75,7 @@ pub fn run(link: UnixStream) -> anyhow::Result<()> {
             while !hub.borrow_mut().with_world(|world, _| world.is_ready()) {
                 tokio::time::sleep(Duration::from_millis(1)).await;
             }
-            // If this fails the main process is dead, which `obey_main` reports.
-            let _ = socket::send(&link, &ToMain::Ready, &[]);
+            hub.borrow().tell_main(&ToMain::Ready);
             listeners.accept().await;
         };
         let why = tokio::select! {
@@ -108,6 +111,9 @@ async fn obey_main(
         match messages.recv().await {
             Some(ToGateway::Tokens(tokens)) => hub.borrow_mut().set_tokens(tokens),
             Some(ToGateway::Certificate(certificate)) => listeners.set_certificate(certificate)?,
+            Some(ToGateway::Overview(overview)) => {
+                drop(hub.borrow().overview.send_replace(overview))
+            }
             Some(ToGateway::Kick(session)) => hub
                 .borrow_mut()
                 .with_world(|world, now_ns| world.handle_kick(now_ns, SessionId(session))),

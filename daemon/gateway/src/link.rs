@@ -57,6 +57,13 @@ pub struct Certificate {
     pub fingerprints: Fingerprints,
 }
 
+/// The main process's view of the daemon, for `/status` and `/metrics`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Overview {
+    pub status_json: String,
+    pub metrics: String,
+}
+
 /// The operator's scoped tokens. The gateway reports the version that it has in force.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Tokens {
@@ -68,6 +75,7 @@ pub struct Tokens {
 pub enum ToGateway {
     Tokens(Tokens),
     Certificate(Certificate),
+    Overview(Overview),
     /// With the id of a session.
     Kick(u64),
     /// The robots are at rest: tell the agents, flush and exit.
@@ -80,6 +88,7 @@ pub enum ToMain {
     Ready,
     /// Comes with the socket of an agent that has shown its session token, and the gateway's regions.
     Attach(ShmTicket),
+    WantOverview,
     Roster(Vec<SessionSummary>),
     /// With a sensor's index, and why it gives no frames.
     SensorFault(usize, Option<String>),

@@ -1,10 +1,11 @@
-//! One WebSocket connection: a control channel, or a `ws` stream.
+//! One WebSocket connection: a control channel, or a `ws` stream. A plain GET ends at its page.
 
 use crate::handshake::{Gate, Purpose};
 use crate::hub::{SharedHub, next_input};
 use crate::outbox::{Item, Outbox};
 use crate::places::Place;
 use crate::throttle::Throttle;
+use crate::{http, pages};
 use awpd_os::clock::now_ns;
 use awpd_proto::MAX_MESSAGE_BYTES;
 use awpd_proto::frame::MAX_OVERHEAD_BYTES;
@@ -12,11 +13,13 @@ use awpd_world::{Binding, ConnectionId, OutFrame};
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
 use std::rc::Rc;
 use std::time::{Duration, Instant};
-use tokio::io::{AsyncRead, AsyncWrite};
+use tokio::io::{AsyncRead, AsyncWrite, AsyncWriteExt};
 use tokio::time::sleep;
+use tokio_tungstenite::WebSocketStream;
+use tokio_tungstenite::tungstenite::http::header::UPGRADE;
 use tokio_tungstenite::tungstenite::protocol::frame::Frame;
 use tokio_tungstenite::tungstenite::protocol::frame::coding::{Data, OpCode};
-use tokio_tungstenite::tungstenite::protocol::{CloseFrame, WebSocketConfig};
+use tokio_tungstenite::tungstenite::protocol::{CloseFrame, Role, WebSocketConfig};
 use tokio_tungstenite::tungstenite::{Error, Message};
 
 /// How long a peer gets to take our close frame and answer it.
@@ -42,23 +45,38 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
     mut place: Place,
     stream: impl Future<Output = std::io::Result<S>>,
 ) -> Option<()> {
-    let (mut purpose, remote_address) = (None, place.remote_address);
-    let admit = |request: &_, mut response| {
-        let admit = |world: &mut _, _| gate.admit(request, &mut response, world, remote_address);
-        purpose = Some(hub.borrow_mut().with_world_as_is(admit)?);
-        Ok(response)
+    let (remote_address, mut was_page) = (place.remote_address, false);
+    let opening = async {
+        let mut stream = stream.await.ok()?;
+        let (request, early) = http::read_request(&mut stream).await?;
+        let page = if request.headers().contains_key(UPGRADE) {
+            match hub
+                .borrow_mut()
+                .with_world_as_is(|world, _| gate.admit(&request, world, remote_address))
+            {
+                Ok(admitted) => return Some((stream, early, admitted)),
+                Err(refusal) => Err(refusal),
+            }
+        } else {
+            pages::get(&hub, &request).await
+        };
+        was_page = page.is_ok();
+        let page = page.unwrap_or_else(Into::into);
+        http::respond(&mut stream, &page, page.body()).await.ok()?;
+        let _ = stream.shutdown().await;
+        None
     };
+    let Some((mut stream, early, (purpose, response))) = place.shake_hands(opening).await else {
+        return was_page.then_some(());
+    };
+    http::respond(&mut stream, &response, "").await.ok()?;
     let config = WebSocketConfig::default()
         .read_buffer_size(8 * 1024)
         .write_buffer_size(4 * 1024)
         .max_message_size(Some(MAX_MESSAGE_BYTES))
         .max_frame_size(Some(MAX_MESSAGE_BYTES));
-    let upgrade = async {
-        tokio_tungstenite::accept_hdr_async_with_config(stream.await.ok()?, admit, Some(config))
-            .await
-            .ok()
-    };
-    let (socket, purpose) = (place.shake_hands(upgrade).await?, purpose?);
+    let socket =
+        WebSocketStream::from_partially_read(stream, early, Role::Server, Some(config)).await;
 
     let (id, outbox) = hub.borrow_mut().add_connection();
     let registered = hub.borrow_mut().with_world(|world, now_ns| match purpose {

@@ -1,7 +1,8 @@
 //! `CLOCK_MONOTONIC`, and waiting on it precisely.
 
-use rustix::thread::clock_nanosleep_absolute;
+use rustix::thread::{clock_nanosleep_absolute, futex};
 use rustix::time::{ClockId, Timespec, clock_gettime};
+use std::sync::atomic::{AtomicU32, Ordering::Acquire};
 
 const NS_PER_S: u64 = 1_000_000_000;
 
@@ -14,13 +15,34 @@ pub fn now_ns() -> u64 {
 /// Sleeps until `deadline_ns`, through up to a few interrupting signals.
 pub fn sleep_until(deadline_ns: u64) {
     const INTERRUPTIONS_MAX: usize = 8;
-    let deadline =
-        Timespec { tv_sec: (deadline_ns / NS_PER_S) as _, tv_nsec: (deadline_ns % NS_PER_S) as _ };
+    let deadline = timespec(deadline_ns);
     for _ in 0..INTERRUPTIONS_MAX {
         if clock_nanosleep_absolute(ClockId::Monotonic, &deadline).is_ok() {
             return;
         }
     }
+}
+
+fn timespec(ns: u64) -> Timespec {
+    Timespec { tv_sec: (ns / NS_PER_S) as _, tv_nsec: (ns % NS_PER_S) as _ }
+}
+
+/// Sleeps while `word`, in this process's own memory, is `seen`; until `deadline_ns` at the latest.
+pub fn wait_for_change(word: &AtomicU32, seen: u32, deadline_ns: u64) {
+    // A late wake for a change that has been seen already must not end the wait.
+    const WAKES_MAX: usize = 4;
+    for _ in 0..WAKES_MAX {
+        let Some(left_ns) =
+            deadline_ns.checked_sub(now_ns()).filter(|_| word.load(Acquire) == seen)
+        else {
+            return;
+        };
+        let _ = futex::wait(word, futex::Flags::PRIVATE, seen, Some(&timespec(left_ns)));
+    }
+}
+
+pub fn wake_waiters(word: &AtomicU32) {
+    let _ = futex::wake(word, futex::Flags::PRIVATE, 1);
 }
 
 /// Lets the calling thread's sleeps end on time: the kernel's default slack is 50 µs.

@@ -1,6 +1,7 @@
 //! The Agent World Protocol (0.1-draft.12) as data, and awpd's additions to it. No I/O.
 
 pub mod attach;
+pub mod disturbance;
 pub mod frame;
 pub mod lifecycle;
 pub mod messages;

@@ -134,11 +134,7 @@ impl Setpoint {
         gripper: Option<f64>,
         joints: usize,
     ) -> Result<Self, Refusal> {
-        let count = match kind {
-            SetpointKind::Twist => 6,
-            SetpointKind::Pose => 7,
-            _ => joints.clamp(1, MAX_JOINTS),
-        };
+        let count = row_length(kind, joints);
         let needed = count * rows_of(kind);
         if values.len() != needed {
             return Err((
@@ -208,6 +204,15 @@ impl Setpoint {
         let mut setpoint = Self::new(kind, values, gripper, joints)?;
         setpoint.basis_cycle = basis_cycle;
         Ok(setpoint)
+    }
+}
+
+#[inline]
+pub fn row_length(kind: SetpointKind, joints: usize) -> usize {
+    match kind {
+        SetpointKind::Twist => 6,
+        SetpointKind::Pose => 7,
+        _ => joints.clamp(1, MAX_JOINTS),
     }
 }
 

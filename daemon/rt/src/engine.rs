@@ -12,13 +12,15 @@ use awpd_os::mapping::Mapping;
 use awpd_proto::{frame, packed};
 use awpd_shm_layout::arena::{Arena, Lane, MAX_RECORD_BYTES, TAG_REQUEST};
 use awpd_shm_layout::attachment::FrameSlot;
-use awpd_shm_layout::records::{self, Finding, Request, StopCause};
+use awpd_shm_layout::records::{self, Finding, Request, RobotState, StopCause};
 use awpd_shm_layout::ring::Consumer;
 use awpd_shm_layout::slot::Seen;
 use awpd_shm_layout::{MAX_ATTACHMENTS, MAX_ROBOTS};
 use std::sync::Arc;
 
 const REQUESTS_PER_CYCLE_MAX: usize = 4;
+/// A flight recorder that is further behind loses cycles.
+const TRACE_CYCLES_MAX: usize = 400;
 
 pub struct Robot {
     pub model: Model,
@@ -28,7 +30,7 @@ pub struct Robot {
 }
 
 /// How one cycle went, in nanoseconds.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default)]
 pub struct Timing {
     /// From the deadline to the cycle's start.
     pub lateness_ns: u64,
@@ -40,12 +42,20 @@ pub struct Timing {
     pub missed_reply: bool,
 }
 
+/// One robot's cycle, for the flight recorder.
+pub struct Trace {
+    pub robot: usize,
+    pub time_ns: u64,
+    pub state: RobotState,
+}
+
 /// The other threads' ends of the engine's queues.
 pub struct Ports {
     pub new_attachments: rtrb::Producer<Box<Attachment>>,
     /// Attachments that have ended. Dropping one unmaps it, which the real-time thread must not do.
     pub retired_attachments: rtrb::Consumer<Box<Attachment>>,
     pub timings: rtrb::Consumer<Timing>,
+    pub traces: rtrb::Consumer<Trace>,
     /// Each with the index of its robot.
     pub disturbances: rtrb::Producer<(usize, Disturbance)>,
 }
@@ -77,6 +87,7 @@ pub struct Engine {
     new_attachments: rtrb::Consumer<Box<Attachment>>,
     retired_attachments: rtrb::Producer<Box<Attachment>>,
     timings: rtrb::Producer<Timing>,
+    traces: rtrb::Producer<Trace>,
     disturbances: rtrb::Consumer<(usize, Disturbance)>,
 }
 
@@ -120,6 +131,7 @@ impl Engine {
         let (new_port, new_attachments) = rtrb::RingBuffer::new(MAX_ATTACHMENTS);
         let (retired_attachments, retired_port) = rtrb::RingBuffer::new(MAX_ATTACHMENTS);
         let (timings, timings_port) = rtrb::RingBuffer::new(4096);
+        let (traces, traces_port) = rtrb::RingBuffer::new(TRACE_CYCLES_MAX * robots.len());
         let (disturbances_port, disturbances) = rtrb::RingBuffer::new(8);
         let engine = Self {
             disturbances,
@@ -134,6 +146,7 @@ impl Engine {
             new_attachments,
             retired_attachments,
             timings,
+            traces,
         };
         (
             engine,
@@ -142,6 +155,7 @@ impl Engine {
                 retired_attachments: retired_port,
                 disturbances: disturbances_port,
                 timings: timings_port,
+                traces: traces_port,
             },
         )
     }
@@ -157,7 +171,7 @@ impl Engine {
         self.report(start_ns, next_ns);
         self.exchange_attachments();
         self.orders.count_cycle();
-        // If nobody is collecting them, timings are the one thing that may be lost.
+        // If nobody is collecting them, timings and traces are all that may be lost.
         let _ = self.timings.push(Timing {
             lateness_ns: start_ns.saturating_sub(deadline_ns),
             work_ns: written_ns.saturating_sub(start_ns + reply.waited_ns),
@@ -331,6 +345,7 @@ impl Engine {
             robot.cycle.finish();
             let state = robot.cycle.state();
             self.link.arena.lanes[index].state.write_record(state);
+            let _ = self.traces.push(Trace { robot: index, time_ns: now_ns, state: *state });
             if let Some(taken) = robot.taken.take() {
                 taken.record(&mut self.link, taken.is_accepted().then_some(state.stream.verdict));
             }

@@ -31,6 +31,23 @@ impl Scheduling {
             .and_then(|cores| cores.last().map(|core| core.id))
             .unwrap_or(0)
     }
+
+    /// Gives the calling thread this core and priority, as far as the system allows.
+    pub fn apply(self) -> Privileges {
+        let Self { priority, cpu } = self;
+        tighten_timer_slack();
+        let pinned = core_affinity::set_for_current(core_affinity::CoreId { id: cpu });
+        let policy = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);
+        let priority = priority.try_into().is_ok_and(|value| {
+            set_thread_priority_and_policy(
+                thread_native_id(),
+                ThreadPriority::Crossplatform(value),
+                policy,
+            )
+            .is_ok()
+        });
+        Privileges { priority, pinned, memory_locked: false }
+    }
 }
 
 /// What the system granted.
@@ -60,7 +77,7 @@ impl Prepared {
         let (go, started) = mpsc::sync_channel(1);
         let builder = std::thread::Builder::new().name("awpd-rt".into()).stack_size(STACK_BYTES);
         let thread = builder.spawn(move || {
-            if report.send(raise(scheduling)).is_ok() && started.recv().is_ok() {
+            if report.send(scheduling.apply()).is_ok() && started.recv().is_ok() {
                 run(&mut engine);
             }
             engine
@@ -79,28 +96,13 @@ impl Prepared {
     }
 }
 
-fn raise(Scheduling { priority, cpu }: Scheduling) -> Privileges {
-    tighten_timer_slack();
-    let pinned = core_affinity::set_for_current(core_affinity::CoreId { id: cpu });
-    let policy = ThreadSchedulePolicy::Realtime(RealtimeThreadSchedulePolicy::Fifo);
-    let priority = priority.try_into().is_ok_and(|value| {
-        set_thread_priority_and_policy(
-            thread_native_id(),
-            ThreadPriority::Crossplatform(value),
-            policy,
-        )
-        .is_ok()
-    });
-    Privileges { priority, pinned, memory_locked: false }
-}
-
 fn run(engine: &mut Engine) {
     let mut riser = EarlyRiser::default();
     let mut deadline_ns = now_ns() + PERIOD_NS;
     while !engine.is_finished() {
         let (start_ns, next_ns) = match engine.pacing_driver() {
             Some(driver) => {
-                driver.wait_for_cycle(deadline_ns + PACED_TIMEOUT_NS);
+                driver.wait_for_cycle(deadline_ns, deadline_ns + PACED_TIMEOUT_NS);
                 let start_ns = now_ns();
                 (start_ns, start_ns + PERIOD_NS)
             }

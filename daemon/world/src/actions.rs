@@ -45,8 +45,9 @@ impl World {
     /// Starts the first waiting action, if its turn has come.
     pub(crate) fn dispatch(&mut self, index: usize) {
         while let Some(place) = self.next_in_turn(index) {
-            // A compliant arm is stopped and held first; its successor waits for that.
-            if self.robots[index].compliant {
+            // Drives change between position and torque at rest, so the next action waits for that.
+            let robot = &self.robots[index];
+            if robot.compliant || robot.running.is_some() && robot.waiting[place].is_impedance() {
                 self.finish(index, State::Preempted, None, None);
                 return self.ask_stop(index);
             }
@@ -72,10 +73,11 @@ impl World {
         let replaces = matches!(robot.waiting[place].stage, Stage::Accepted);
         let is_free =
             robot.running.as_ref().is_none_or(|running| running.ending.is_none() && replaces);
-        let is_stiffening =
-            robot.compliant && robot.running.is_none() && robot.stopping_since_ns.is_some();
+        let awaits_rest = (robot.compliant || robot.waiting[place].is_impedance())
+            && robot.running.is_none()
+            && robot.stopping_since_ns.is_some();
         // Until the last stop is answered, the epoch to stamp a request with is not known.
-        (is_free && !is_stiffening && robot.has_obeyed_stops() && self.reset.is_none())
+        (is_free && !awaits_rest && robot.has_obeyed_stops() && self.reset.is_none())
             .then_some(place)
     }
 
@@ -97,7 +99,7 @@ impl World {
         }
         let (id, stops, number) =
             (job.id.clone(), matches!(job.intent, Intent::Stop), self.number());
-        self.robots[index].compliant = matches!(job.intent, Intent::Stream { impedance: true, .. });
+        self.robots[index].compliant = job.is_impedance();
         self.robots[index].parking = Parking::Armed;
         self.robots[index].running = Some(Running {
             job,

@@ -65,7 +65,7 @@ impl Session {
 
 impl World {
     /// The params of `safety.approval_requested` for each action that waits, oldest first.
-    fn approval_requests(&self) -> impl Iterator<Item = Value> {
+    pub fn approval_requests(&self) -> impl Iterator<Item = Value> {
         self.robots.iter().enumerate().flat_map(move |(index, robot)| {
             robot.waiting.iter().filter_map(move |job| {
                 let Stage::Pending(pending) = &job.stage else { return None };

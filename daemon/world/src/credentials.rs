@@ -32,7 +32,7 @@ pub struct ScopedToken {
 pub enum Credential {
     /// `agent.token`: everything.
     Agent,
-    /// `approver.token`: it decides approvals, and opens no session.
+    /// `approver.token`: it decides approvals and observes, and binds no robot.
     Approver,
     Scoped(Box<ScopedToken>),
 }
@@ -48,6 +48,10 @@ fn allows(names: &Option<Vec<String>>, name: &str) -> bool {
 impl Credential {
     pub(crate) fn is_used_up<'c>(&self, in_use: impl Iterator<Item = &'c Self>) -> bool {
         matches!(self, Self::Scoped(_)) && in_use.filter(|used| *used == self).count() >= USES_MAX
+    }
+
+    pub fn sees_everything(&self) -> bool {
+        !matches!(self, Self::Scoped(token) if token.embodiments.is_some() || token.channels.is_some())
     }
 
     pub(crate) fn allows_embodiment(&self, id: &str) -> bool {

@@ -68,6 +68,10 @@ impl Job {
         }
     }
 
+    pub fn is_impedance(&self) -> bool {
+        matches!(self.intent, Intent::Stream { impedance: true, .. })
+    }
+
     pub fn is_pending(&self) -> bool {
         matches!(self.stage, Stage::Pending(_))
     }

@@ -14,6 +14,7 @@ const CLOSE_POLICY_VIOLATION: u16 = 1008;
 pub struct SessionSummary {
     pub id: String,
     pub agent: String,
+    pub task: Option<String>,
     /// `None` on this machine.
     pub address: Option<IpAddr>,
     /// Empty for an observer.
@@ -34,6 +35,7 @@ impl World {
         SessionSummary {
             id: session.id.to_string(),
             agent: session.agent.clone(),
+            task: session.task.clone(),
             address: session.peer.remote_address,
             embodiments: session
                 .robots

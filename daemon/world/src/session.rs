@@ -43,6 +43,7 @@ pub struct Session {
     pub peer: Peer,
     /// The name that the agent gave itself.
     pub agent: String,
+    pub task: Option<String>,
     pub suspended_ns: u64,
     pub active: bool,
     pub closing: Option<Closing>,
@@ -95,6 +96,7 @@ impl Session {
             connection: Some(connection),
             peer: peer.clone(),
             agent: String::new(),
+            task: None,
             sensor_bytes_paid_ns: 0,
             suspended_ns: 0,
             active: false,

@@ -17,6 +17,14 @@ use subtle::ConstantTimeEq;
 const OBSERVERS_MAX: usize = 64;
 const CLOSE_NORMAL: u16 = 1000;
 
+/// The start of the task's text, to tell operators what the session is for.
+fn task_text(params: &Value) -> Option<String> {
+    const CHARS_MAX: usize = 200;
+    let text =
+        params["task"]["content"].as_array()?.iter().find_map(|block| block["text"].as_str())?;
+    Some(text.chars().take(CHARS_MAX).collect())
+}
+
 impl World {
     pub(crate) fn open(&mut self, call: &Call, params: &Value) -> Result<(), Error> {
         self.check_free_connection(call)?;
@@ -52,6 +60,7 @@ impl World {
         });
         session.action_types = offered.map(|(index, _)| index).collect();
         session.robots = robots;
+        session.task = task_text(params);
         session.may_reset = open.admin.contains(&Admin::Reset)
             && session.credential == Credential::Agent
             && self.catalog.is_simulated()
@@ -88,9 +97,6 @@ impl World {
 
     fn check_free_connection(&self, call: &Call) -> Result<(), Error> {
         self.agent(call)?;
-        if self.connections[&call.connection].credential == Credential::Approver {
-            return Err(Code::Forbidden.because("approver.token opens no session; use agent.token"));
-        }
         match self.connections[&call.connection].session.and_then(|id| self.sessions.get(&id)) {
             None => Ok(()),
             Some(Session { closing: Some(_), .. }) => {
@@ -116,6 +122,9 @@ impl World {
                 );
             }
         };
+        if *credential == Credential::Approver && !names.is_empty() {
+            return Err(Code::Forbidden.because("approver.token binds no robot; use agent.token"));
+        }
         if open.takeover {
             return Err(unavailable(
                 "this world offers no transfer; open without `takeover`".into(),

@@ -9,12 +9,14 @@ use toml::Spanned;
 #[derive(Clone, Copy)]
 pub struct Access {
     pub agents_gid: Option<u32>,
+    pub operators_gid: Option<u32>,
 }
 
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 pub struct AccessTable {
     agents_group: Option<Spanned<GroupKey>>,
+    operators_group: Option<Spanned<GroupKey>>,
 }
 
 #[derive(Deserialize)]
@@ -38,5 +40,14 @@ pub fn resolve(source: &Source, table: AccessTable) -> anyhow::Result<Access> {
             )
         })
     };
-    Ok(Access { agents_gid: table.agents_group.map(gid).transpose()? })
+    let span = table.operators_group.as_ref().map(Spanned::span).unwrap_or_default();
+    let (agents_gid, operators_gid) =
+        (table.agents_group.map(gid).transpose()?, table.operators_group.map(gid).transpose()?);
+    if agents_gid.is_some() && agents_gid == operators_gid {
+        return Err(source.error(
+            span,
+            "give operators a group of their own, or a policy could release the e-stop",
+        ));
+    }
+    Ok(Access { agents_gid, operators_gid })
 }

@@ -1,5 +1,7 @@
 //! One `[[robot]]` table.
 
+mod driver;
+
 use super::joints::{JointTable, JointTables};
 use super::values::{Corners, Finite, Name, Positive};
 use super::{Source, read_text};
@@ -8,7 +10,7 @@ use awpd_control::chain::Pose;
 use awpd_control::envelope::{Envelope, MAX_KEEP_OUTS};
 use awpd_control::model::{Jaw, Model, ModelError, OnViolation};
 use awpd_control::urdf::Urdf;
-use awpd_drivers::{EndState, mock, sim};
+use awpd_drivers::{EndState, Options, external, feetech, franka, mock, sim};
 use awpd_world::{Embodiment, EmbodimentKind};
 use serde::Deserialize;
 use std::collections::BTreeMap;
@@ -22,22 +24,20 @@ pub const DEFAULT_WIDTH_M: f64 = 0.08;
 
 pub struct RobotConfig {
     pub embodiment: Embodiment,
-    pub driver: DriverConfig,
+    /// A gripper goes with its arm's.
+    pub driver: Option<Options>,
     pub on_exit: EndState,
 }
 
-#[derive(Clone)]
-pub enum DriverConfig {
-    Sim(sim::Options),
-    Mock(mock::Options),
-}
-
-#[derive(Clone, Copy, Default, PartialEq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Deserialize)]
 #[serde(rename_all = "snake_case")]
 enum DriverName {
     #[default]
     Sim,
     Mock,
+    Franka,
+    Feetech,
+    External,
 }
 
 #[derive(Default, Deserialize)]
@@ -60,6 +60,9 @@ pub struct RobotTable {
     joints: BTreeMap<String, Spanned<JointTable>>,
     sim: Option<Spanned<sim::Options>>,
     mock: Option<Spanned<mock::Options>>,
+    franka: Option<Spanned<franka::Options>>,
+    feetech: Option<Spanned<feetech::Options>>,
+    external: Option<Spanned<external::Options>>,
 }
 
 #[derive(Deserialize)]
@@ -110,8 +113,8 @@ pub fn resolve(
     let joints = JointTables { source, all: table.all_joints.as_ref(), own: &table.joints };
     let resolver = Resolver { source, span, table, joints };
     let urdf = resolver.urdf()?;
-    let (model, gripper, driver) =
-        (resolver.arm(&urdf)?, resolver.gripper(&urdf)?, resolver.driver()?);
+    let (driver, model, gripper) =
+        (resolver.driver()?, resolver.arm(&urdf)?, resolver.gripper(&urdf)?);
     let names: Vec<_> = [&model]
         .into_iter()
         .chain(&gripper)
@@ -124,11 +127,8 @@ pub fn resolve(
             resolver.error("the gripper's joint is one of the arm's; set `tip` to a link above it")
         );
     }
-    match &driver {
-        DriverConfig::Mock(options) => options.check(&model),
-        DriverConfig::Sim(options) => options.check(&model),
-    }
-    .map_err(|why| resolver.error(why))?;
+    driver.check(&model, gripper.as_ref()).map_err(|why| resolver.error(why))?;
+    resolver.check_abilities(&driver, earlier)?;
 
     let prefix = table.prefix.clone().map_or(String::new(), |prefix| prefix.0);
     let named = |given: Option<&Name>, default| {
@@ -144,7 +144,7 @@ pub fn resolve(
         prefix,
         model,
         max_action_rate_hz: table.envelope.max_action_rate_hz.map_or(20.0, |rate| rate.0),
-        simulated: !matches!(&driver, DriverConfig::Mock(options) if options.hardware),
+        simulated: driver.is_simulated(),
         gripper: gripper.is_some().then_some(earlier.len() + 1),
         mount: resolver.mount()?,
     };
@@ -165,16 +165,10 @@ pub fn resolve(
             gripper: None,
             ..arm.clone()
         },
-        driver: match &driver {
-            DriverConfig::Sim(_) => DriverConfig::Sim(sim::Options::default()),
-            DriverConfig::Mock(options) => DriverConfig::Mock(mock::Options {
-                hardware: options.hardware,
-                ..mock::Options::default()
-            }),
-        },
+        driver: None,
         on_exit: table.on_exit,
     });
-    Ok([RobotConfig { embodiment: arm, driver, on_exit: table.on_exit }]
+    Ok([RobotConfig { embodiment: arm, driver: Some(driver), on_exit: table.on_exit }]
         .into_iter()
         .chain(gripper)
         .collect())
@@ -226,13 +220,7 @@ impl Resolver<'_> {
         );
         model.home = home.unwrap_or(model.home);
         model.park = park.unwrap_or(model.home);
-        if let Some(wanted) = table.impedance.as_ref().filter(|wanted| *wanted.get_ref()) {
-            if table.driver != DriverName::Sim {
-                return Err(self.source.error(
-                    wanted.span(),
-                    "`impedance` needs a driver that takes torque, which this one does not",
-                ));
-            }
+        if table.impedance.as_ref().is_some_and(|wanted| *wanted.get_ref()) {
             model.torque_limits = Some(self.joints.torque_limits(&model.joints)?);
         }
         Ok(model)
@@ -251,15 +239,7 @@ impl Resolver<'_> {
             };
             envelope.keep_out.try_push(corners.get_ref().0.into()).map_err(too_many)?;
         }
-        if let Some(force) = &table.max_force_n {
-            if self.table.driver != DriverName::Sim {
-                return Err(self.source.error(
-                    force.span(),
-                    "`max_force_n` needs a driver that measures force, which this one does not",
-                ));
-            }
-            envelope.max_force_n = Some(force.get_ref().0);
-        }
+        envelope.max_force_n = table.max_force_n.as_ref().map(|force| force.get_ref().0);
         Ok(envelope)
     }
 
@@ -288,25 +268,6 @@ impl Resolver<'_> {
         }
         let width_m = table.width_m.map_or(default_width_m(&model, open - closed), |width| width.0);
         Ok(Some(model.into_gripper(Jaw { closed, open, width_m })))
-    }
-
-    fn driver(&self) -> anyhow::Result<DriverConfig> {
-        match (self.table.driver, &self.table.sim, &self.table.mock) {
-            (DriverName::Sim, _, Some(mock)) => {
-                Err(self.source.error(mock.span(), r#"[robot.mock] needs driver = "mock""#))
-            }
-            (DriverName::Mock, Some(sim), _) => {
-                Err(self.source.error(sim.span(), r#"[robot.sim] needs driver = "sim""#))
-            }
-            (DriverName::Sim, sim, None) => {
-                Ok(DriverConfig::Sim(sim.clone().map(Spanned::into_inner).unwrap_or_default()))
-            }
-            (DriverName::Mock, None, mock) => {
-                let mut options = mock.clone().map(Spanned::into_inner).unwrap_or_default();
-                options.record = options.record.map(|path| self.source.dir.join(path));
-                Ok(DriverConfig::Mock(options))
-            }
-        }
     }
 
     fn mount(&self) -> anyhow::Result<Pose> {

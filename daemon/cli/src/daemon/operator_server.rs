@@ -2,6 +2,7 @@
 
 use super::latch::Latch;
 use super::missing_privileges;
+use super::recorder::StopCounts;
 use super::supervisor::GatewayDesk;
 use super::timings::Timings;
 use crate::config::NetworkConfig;
@@ -10,17 +11,19 @@ use crate::status::{Audit, BusAddress, Counters, LastStop, RobotStatus, SensorSt
 use anyhow::{Context, ensure};
 use awpd_control::explain;
 use awpd_control::model::Model;
-use awpd_drivers::Disturbance;
+use awpd_drivers::{Disturbance, Health};
 use awpd_gateway::link::Network;
 use awpd_net::tls::PIN_MARK;
+use awpd_os::clock::now_ns;
 use awpd_os::lock;
 use awpd_os::mapping::Mapping;
 use awpd_os::socket;
 use awpd_rt::{Orders, Privileges, Scheduling};
 use awpd_shm_layout::arena::Arena;
-use awpd_shm_layout::records::{GatewayReport, Phase, RobotState, StopCause};
+use awpd_shm_layout::records::{Finding, GatewayReport, Phase, RobotState, StopCause};
 use awpd_shm_layout::slot::{Miss, Seen};
 use awpd_world::{Embodiment, SessionId};
+use std::collections::BTreeMap;
 use std::io;
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::path::PathBuf;
@@ -36,6 +39,9 @@ pub struct Overview {
     pub state_dir: PathBuf,
     pub offer: Offer,
     pub disturbances: Mutex<rtrb::Producer<(usize, Disturbance)>>,
+    /// Of each robot's driver.
+    pub healths: Vec<Arc<Health>>,
+    pub stops: StopCounts,
     pub privileges: Privileges,
     pub scheduling: Scheduling,
     pub arena: Arc<Mapping<Arena>>,
@@ -166,6 +172,12 @@ impl Overview {
             .context("the control loop is not running")
     }
 
+    pub fn for_gateway(&self) -> awpd_gateway::link::Overview {
+        let status = self.status(false);
+        let status_json = serde_json::to_string(&status).unwrap_or("null".into());
+        awpd_gateway::link::Overview { status_json, metrics: super::metrics::encode(status) }
+    }
+
     fn status(&self, reset_timing: bool) -> Status {
         let lanes = self.arena.lanes.iter().take(self.offer.embodiments.len());
         let states: Vec<RobotState> =
@@ -194,11 +206,13 @@ impl Overview {
             Some(_) => "moving",
             None => "idle",
         };
-        let growth = Some(report.audit_growth_bytes_per_s).filter(|growth| *growth > 0);
+        let (growth, authority) =
+            (Some(report.audit_growth_bytes_per_s).filter(|growth| *growth > 0), self.authority());
         Status {
-            url: self.network.url(self.authority()),
+            url: self.network.url(&authority),
+            console_url: self.network.url(&authority).replacen("ws", "http", 1),
             connection_string: self.connection_string(),
-            webtransport_url: self.network.webtransport_url(self.authority()),
+            webtransport_url: self.network.webtransport_url(&authority),
             rt_pid: std::process::id(),
             gateway_pid: Some(self.gateway.pid.load(Relaxed)).filter(|pid| *pid != 0),
             state: state.into(),
@@ -208,7 +222,21 @@ impl Overview {
             privileges: self.privileges,
             missing: missing_privileges(self.privileges, self.scheduling),
             realtime_cpu: self.scheduling.cpu,
-            robots: self.offer.embodiments.iter().zip(&states).map(robot_status).collect(),
+            robots: self
+                .offer
+                .embodiments
+                .iter()
+                .zip(&states)
+                .enumerate()
+                .map(|(index, (robot, state))| {
+                    robot_status(
+                        robot,
+                        state,
+                        &self.healths[index],
+                        lock(&self.stops)[index].clone(),
+                    )
+                })
+                .collect(),
             timing,
             sessions: lock(&self.gateway.roster).clone(),
             sensors: self.sensors(),
@@ -240,18 +268,35 @@ fn latest<T: Default>(read: impl Fn(&mut Seen) -> Result<T, Miss>) -> T {
     (0..100).find_map(attempt).unwrap_or_default()
 }
 
-fn robot_status((Embodiment { id, model, .. }, state): (&Embodiment, &RobotState)) -> RobotStatus {
+fn robot_status(
+    Embodiment { id, model, .. }: &Embodiment,
+    state: &RobotState,
+    health: &Health,
+    stops: BTreeMap<String, u64>,
+) -> RobotStatus {
     let stop = &state.last_stop;
     RobotStatus {
         id: id.clone(),
         phase: format!("{:?}", state.phase).to_lowercase(),
         q: state.q[..model.joints.len()].to_vec(),
+        dq: state.dq[..model.joints.len()].to_vec(),
         tip_p_m: state.tip_p_m,
+        stops,
+        fault: (state.fault > 0).then(|| {
+            explain::stop(
+                model,
+                StopCause::DriverFault,
+                &Finding::new(state.fault as usize - 1, 0.0, 0.0),
+            )
+        }),
+        missed_cycles: health.missed.load(Relaxed),
+        corrupt_replies: health.corrupt.load(Relaxed),
         outside: outside(model, state).filter(|_| state.phase != Phase::Offline),
         last_stop: (stop.cause != StopCause::None).then(|| LastStop {
             cause: format!("{:?}", stop.cause),
             message: explain::stop(model, stop.cause, &stop.finding),
             began_ns: stop.began_ns,
+            ago_s: now_ns().saturating_sub(stop.began_ns) as f64 * 1e-9,
             braking_ms: stop.braking_cycles,
             tip_speed_mps: stop.tip_speed_mps,
             tip_travel_m: stop.tip_travel_m,

@@ -4,6 +4,7 @@ use super::latch;
 use anyhow::{Context, bail, ensure};
 use awpd_os::paths::{AGENT_TOKEN, AGENTS_DIR, APPROVER_TOKEN, CONTROL_SOCKET, SHM_SOCKET};
 use awpd_os::socket;
+use rustix::fs::Mode;
 use std::fs::{self, DirBuilder, File, Permissions, TryLockError};
 use std::io::{self, Write};
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt, PermissionsExt};
@@ -52,11 +53,7 @@ impl StateDir {
     pub fn open_to_agents(&self, gid: Option<u32>) -> anyhow::Result<[UnixListener; 2]> {
         let dir = self.path.join(AGENTS_DIR);
         share(&dir, gid, 0o750)?;
-        if gid.is_some() {
-            // Others may pass through. Each entry is private by its own mode.
-            let mode = fs::metadata(&self.path)?.permissions().mode();
-            fs::set_permissions(&self.path, Permissions::from_mode(mode | 0o011))?;
-        }
+        self.let_through(gid)?;
         let token = dir.join(AGENT_TOKEN);
         if fs::read(&token).is_ok_and(|old| old != self.agent_token.as_bytes()) {
             fs::remove_file(&token)?;
@@ -68,6 +65,28 @@ impl StateDir {
             share(&dir.join(name), gid, 0o660).map(|()| listener)
         };
         Ok([bind(CONTROL_SOCKET)?, bind(SHM_SOCKET)?])
+    }
+
+    /// Gives operators the approver's token, the logs, and the socket that it returns.
+    pub fn open_to_operators(&self, gid: Option<u32>) -> anyhow::Result<UnixListener> {
+        self.let_through(gid)?;
+        // The gateway inherits this, and new logs inherit their directory's group.
+        rustix::process::umask(Mode::from_raw_mode(if gid.is_some() { 0o027 } else { 0o077 }));
+        for dir in [AUDIT_DIR, crate::flights::DIR].map(|name| self.path.join(name)) {
+            fs::create_dir_all(&dir).with_context(|| format!("cannot make {dir:?}"))?;
+            share(&dir, gid, 0o2750)?;
+        }
+        share(&self.path.join(APPROVER_TOKEN), gid, 0o640)?;
+        let listener = socket::bind(&self.path, crate::operator::SOCKET)?;
+        share(&self.path.join(crate::operator::SOCKET), gid, 0o660).map(|()| listener)
+    }
+
+    /// Others may then pass through the directory. Each entry is private by its own mode.
+    fn let_through(&self, gid: Option<u32>) -> io::Result<()> {
+        let mode = fs::metadata(&self.path)?.permissions().mode();
+        gid.map_or(Ok(()), |_| {
+            fs::set_permissions(&self.path, Permissions::from_mode(mode | 0o011))
+        })
     }
 }
 

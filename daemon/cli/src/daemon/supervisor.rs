@@ -5,7 +5,7 @@
 
 use super::attachments::Attacher;
 use anyhow::{Context, ensure};
-use awpd_gateway::link::{Certificate, Setup, ToGateway, ToMain, Tokens};
+use awpd_gateway::link::{Certificate, Overview, Setup, ToGateway, ToMain, Tokens};
 use awpd_os::lock;
 use awpd_os::mapping::Mapping;
 use awpd_os::socket;
@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::os::unix::net::UnixStream;
 use std::process::{Child, Stdio};
-use std::sync::atomic::{AtomicU32, AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicU32, AtomicU64, Ordering::Relaxed};
 use std::sync::{Arc, Mutex, mpsc};
 use std::time::{Duration, Instant};
 
@@ -33,6 +33,7 @@ pub struct GatewayDesk {
     /// The newest list, which the supervisor passes on.
     pub tokens: Mutex<Tokens>,
     pub certificate: Mutex<Certificate>,
+    wants_overview: AtomicBool,
     pub kicks: Mutex<Vec<SessionId>>,
     /// As the gateway last reported them.
     pub roster: Mutex<Vec<SessionSummary>>,
@@ -107,6 +108,7 @@ impl Supervisor {
             while let Ok((message, fds)) = socket::receive(&listening) {
                 match (message, fds.try_into()) {
                     (ToMain::Ready, _) => drop(ready.send(())),
+                    (ToMain::WantOverview, _) => desk.wants_overview.store(true, Relaxed),
                     (ToMain::Roster(roster), _) => *lock(&desk.roster) = roster,
                     (ToMain::SensorFault(sensor, fault), _) => {
                         drop(lock(&desk.sensor_faults).insert(sensor, fault))
@@ -143,8 +145,11 @@ impl Supervisor {
         news
     }
 
-    pub fn check(&mut self) {
-        let news = self.news();
+    pub fn check(&mut self, overview: impl FnOnce() -> Overview) {
+        let mut news = self.news();
+        news.extend(
+            self.desk.wants_overview.swap(false, Relaxed).then(|| ToGateway::Overview(overview())),
+        );
         let Some((child, link)) = &mut self.gateway else { return self.restart() };
         // A gateway that cannot be told of a revocation or a kick must not go on.
         if news.iter().any(|message| socket::send(link, message, &[]).is_err()) {

@@ -85,7 +85,7 @@ fn retire(dir: &Path, session: SessionId) -> io::Result<PathBuf> {
 fn compress(plain: &Path, gauges: &Gauges) -> io::Result<()> {
     let (partial, packed) = (plain.with_extension("partial"), plain.with_extension("jsonl.zst"));
     let target =
-        File::options().write(true).create(true).truncate(true).mode(0o600).open(&partial)?;
+        File::options().write(true).create(true).truncate(true).mode(0o640).open(&partial)?;
     let mut encoder = zstd::Encoder::new(target, ZSTD_LEVEL)?;
     encoder.include_checksum(true)?;
     // Short matches inside hashes cost more than they save.

@@ -121,7 +121,7 @@ impl Chain {
                     .write(true)
                     .create(true)
                     .truncate(true)
-                    .mode(0o600)
+                    .mode(0o640)
                     .open(&fresh)?;
                 file.write_all_at(self.pending.as_bytes(), 0)?;
                 fs::rename(fresh, live_path(dir, self.session))?;

@@ -39,7 +39,7 @@ pub struct Writer {
 
 impl Writer {
     pub fn new(settings: Settings, secrets: Vec<String>, gauges: Arc<Gauges>) -> io::Result<Self> {
-        DirBuilder::new().recursive(true).mode(0o700).create(archive::root(&settings.dir))?;
+        DirBuilder::new().recursive(true).mode(0o750).create(archive::root(&settings.dir))?;
         let writer = Self {
             dir: File::open(&settings.dir)?,
             archiver: archive::start(settings.dir.clone(), gauges.clone())?,

@@ -1,0 +1,40 @@
+//! Connects each configured robot to its driver.
+
+use crate::config::RobotConfig;
+use anyhow::Context;
+use awpd_drivers::Setup;
+use awpd_rt::{Robot, Scheduling};
+use std::path::Path;
+use std::sync::Arc;
+
+/// Also brings each model in line with what its robot says of itself.
+pub fn connect(
+    configs: &mut [RobotConfig],
+    state_dir: &Path,
+    scheduling: Scheduling,
+) -> anyhow::Result<Vec<Robot>> {
+    let below = Scheduling { priority: (scheduling.priority - 1).max(1), ..scheduling };
+    let mut drivers = Vec::new();
+    for RobotConfig { embodiment, driver, .. } in configs.iter() {
+        let Some(options) = driver else { continue };
+        let setup = Setup {
+            id: &embodiment.id,
+            arm: &embodiment.model,
+            gripper: embodiment.gripper.map(|index| &configs[index].embodiment.model),
+            state_dir,
+            // What the system does not grant here, it does not grant the loop either, which reports it.
+            become_urgent: Arc::new(move || _ = below.apply()),
+        };
+        drivers.extend(
+            options.connect(&setup).with_context(|| format!("cannot reach {}", embodiment.id))?,
+        );
+    }
+    let robots = configs.iter_mut().zip(drivers).map(|(RobotConfig { embodiment, .. }, driver)| {
+        let model = &mut embodiment.model;
+        model.tighten(&driver.reported_limits(model))?;
+        model.fault_names = driver.fault_names();
+        model.notes.iter().for_each(|note| tracing::info!("{}: {note}", embodiment.id));
+        Ok(Robot { model: model.clone(), driver, gripper: embodiment.gripper })
+    });
+    robots.collect()
+}

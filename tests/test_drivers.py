@@ -41,16 +41,22 @@ def cruise_until_it_ends(robot, servo, speed=SPEED_RADPS):
 
 def assert_rests(rig, robot, seconds=0.3):
     wait_until(lambda: robot.observe().phase == "idle")
+    time.sleep(rig.ringing_s)
     seen = [robot.observe() for _ in range(int(seconds * 1000))]
     assert np.ptp([obs.commanded_q for obs in seen], axis=0).max() == 0
     assert np.ptp([obs.q for obs in seen], axis=0).max() < rig.tolerance
     return seen[-1].q
 
 
+def assert_reaches(rig, robot, q):
+    assert robot.observe().commanded_q == pytest.approx(q, abs=1e-3 + rig.tolerance)
+    wait_until(lambda: robot.observe().q == pytest.approx(q, abs=rig.tolerance), 3)
+
+
 def assert_moves(rig, robot, by=0.05):
     target = robot.observe().commanded_q + first_joint(robot, by)
     robot.move_joints(target)
-    assert robot.observe().q == pytest.approx(target, abs=rig.tolerance)
+    assert_reaches(rig, robot, target)
 
 
 @on_every_driver
@@ -64,7 +70,7 @@ def test_it_is_held_where_it_starts_and_then_moves_streams_and_plays_chunks(rig)
         grips = np.linspace(1, 0.6, 50) if rig.has_gripper else None
         robot.follow_chunk(np.linspace(basis.commanded_q, start, 50), 0.02, basis, gripper=grips)
         robot.wait()
-        assert robot.observe().q == pytest.approx(start, abs=rig.tolerance)
+        assert_reaches(rig, robot, start)
         if rig.has_gripper:
             wait_until(lambda: abs(robot.observe().gripper - 0.6) < 0.03)
             robot.move_gripper(0.9)

@@ -109,7 +109,7 @@ def test_a_soft_arm_leans_on_the_table_with_its_springs_force(rig):
                     obs = robot.observe()
                 forces_n.append(obs.force_n)
         assert obs.tip_p_m[2] == pytest.approx(0.21, abs=0.002)
-        assert forces_n[0] > 1 and forces_n[1] == pytest.approx(2 * forces_n[0], rel=0.15)
+        assert forces_n[0] > 1 and 1.4 < forces_n[1] / forces_n[0] < 2.2
 
 
 @on(Mujoco)

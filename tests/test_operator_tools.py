@@ -64,7 +64,9 @@ def test_a_stop_that_nobody_asked_for_is_recorded_with_its_cause(new_daemon, tmp
         assert abs(message.log_time / 1e9 - time.time()) < 60
         topics[channel.topic].append(fields)
     assert [entry["message"] for entry in topics["/stop"]] == [why]
-    streamed = [each for each in topics["/motion"] if each["phase"] == "servo" and "asked_q" in each]
+    streamed = [
+        each for each in topics["/motion"] if each["phase"] == "servo" and "asked_q" in each
+    ]
     asked, commanded, measured = np.array(
         [[each[key][0] for key in ("asked_q", "commanded_q", "q")] for each in streamed]
     ).T
@@ -77,7 +79,9 @@ def test_routine_stops_push_out_only_their_own_kind(new_daemon):
     daemon.command("estop")
     (rare,) = wait_until(lambda: flights(daemon))
     daemon.command("release")
-    old = [rare.with_name(f"2020{day:04}T000000.000Z-arm_01-StreamWatchdog.mcap") for day in range(50)]
+    old = [
+        rare.with_name(f"2020{day:04}T000000.000Z-arm_01-StreamWatchdog.mcap") for day in range(50)
+    ]
     for path in old:
         path.touch()
     starve(daemon)
@@ -89,7 +93,9 @@ def get(daemon, path, token=None):
     headers = {"Authorization": f"Bearer {token}"} if token else {}
     request = urllib.request.Request(daemon.status()["console_url"] + path, headers=headers)
     try:
-        answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(request, timeout=10)
+        answer = urllib.request.build_opener(urllib.request.ProxyHandler({})).open(
+            request, timeout=10
+        )
     except urllib.error.HTTPError as refusal:
         answer = refusal
     return answer.status, answer.read().decode()
@@ -123,7 +129,10 @@ def test_metrics_and_status_are_behind_a_token_that_sees_everything(new_daemon):
 def test_a_request_that_is_too_long_or_no_get_is_dropped_at_once(daemon):
     for request in (b"GET / HTTP/1.1\r\nA: " + b"a" * 20_000, b"POST / HTTP/1.1\r\n"):
         address = ("127.0.0.1", int(daemon.url.rsplit(":", 1)[1]))
-        with socket.create_connection(address, 3) as link, contextlib.suppress(ConnectionResetError):
+        with (
+            socket.create_connection(address, 3) as link,
+            contextlib.suppress(ConnectionResetError),
+        ):
             link.sendall(request)
             assert link.recv(100) == b""
 
@@ -133,7 +142,9 @@ class Terminal:
         self.port, theirs = os.openpty()
         fcntl.ioctl(theirs, termios.TIOCSWINSZ, struct.pack("4H", 30, 120, 0, 0))
         streams = dict.fromkeys(["stdin", "stdout", "stderr"], theirs)
-        self.process = subprocess.Popen(["setsid", "--ctty", *command], env={"TERM": "xterm"}, **streams)
+        self.process = subprocess.Popen(
+            ["setsid", "--ctty", *command], env={"TERM": "xterm"}, **streams
+        )
         self.screen, self.written = pyte.Screen(120, 30), b""
         self.stream = pyte.ByteStream(self.screen)
 

@@ -20,9 +20,9 @@ FORCE_STEPS = 100
 
 
 def build(urdf: Path, tip: str, table_m: float) -> Any:
-    """The links become aluminium tubes, about as dense as water. Only the tip collides."""
+    """The links become rods as dense as water. Only the tip collides."""
     spec = mujoco.MjSpec.from_file(str(urdf))
-    spec.compiler.fusestatic = False
+    spec.compiler.fusestatic = spec.compiler.discardvisual = False
     spec.compiler.inertiafromgeom = mujoco.mjtInertiaFromGeom.mjINERTIAFROMGEOM_TRUE
     spec.option.timestep = PERIOD_S
     for body in spec.bodies[1:]:

@@ -40,6 +40,8 @@ class Rig:
     fault_words = "its own e-stop is pressed"
     # How far the first joint may measure from where it was sent.
     tolerance = 1e-3
+    # How long it may swing on after its command has come to rest.
+    ringing_s = 0
     has_gripper = can_be_pushed = False
     wrapper, simulator = (), None
 
@@ -53,7 +55,14 @@ class Rig:
         return self
 
     def wait_until_ready(self):
-        wait_until(lambda: self.daemon.status()["state"] == "idle", 30, what=self.daemon.status())
+        def is_ready():
+            assert not (self.simulator and self.simulator.poll()), self.log()
+            return self.daemon.status()["state"] == "idle"
+
+        wait_until(is_ready, 20, "the robot")
+
+    def log(self):
+        return (self.folder / "simulator.log").read_text()
 
     def run(self, *command):
         pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE, "text": True}
@@ -64,7 +73,7 @@ class Rig:
     def order(self, *words):
         print(*words, file=self.simulator.stdin, flush=True)
         answer = next((line for line in self.simulator.stdout if line.startswith("answer ")), None)
-        assert answer, (self.folder / "simulator.log").read_text()
+        assert answer, self.log()
         return ast.literal_eval(answer.removeprefix("answer "))
 
     def fault(self):
@@ -192,7 +201,7 @@ class Franka(Rig):
     """The simulator's UDP sockets listen on every address, so it gets a network of its own."""
 
     has_gripper = True
-    fault_words, tolerance = "its user stop is pressed", 0.01
+    fault_words, tolerance, ringing_s = "its user stop is pressed", 0.003, 0.2
 
     def start(self):
         alone = ["unshare", "--net", "sh", "-c", 'ip link set lo up && exec "$@"', "-"]

@@ -30,7 +30,8 @@ def write_models():
         link[:] = link.findall("inertial")
     spec = mujoco.MjSpec.from_string(ET.tostring(robot, "unicode"))
     for joint in spec.joints:
-        joint.armature, joint.damping = 0.1, 1.0
+        # With less, its explicit servo is unstable where two joints line up, as at its start.
+        joint.armature, joint.damping = 0.5, 1.0
     spec.compile()
     Path("fr3.xml").write_text(spec.to_xml())
     os.environ["FR3_MJCF"] = "fr3.xml"
@@ -55,7 +56,7 @@ class Fr3:
         MotionLimitChecker.report, RobotState.pack_state = note, pack_with_overlay
 
     def reflex(self):
-        self.sim._abort_with_error(JOINT_REFLEX, "a test", self.sim.current_motion_id)
+        self.sim._abort_with_error(JOINT_REFLEX, "a test")
 
     def fault(self):
         """It has no user stop, so one is shown over an aborted motion."""

@@ -76,7 +76,7 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     let _wake_latency = awpd_os::cpu::hold_wake_latency();
 
     let setup = gateway_setup(&config, &state, address);
-    let [control, shm] = state.open_to_agents(config.access.agents_gid)?;
+    let [control, shm] = state.open_to_agents(config.access)?;
     let operators = state.open_to_operators(config.access.operators_gid)?;
     let (recorder, stops) =
         recorder::start(traces, embodiments, state.path.join(crate::flights::DIR))?;

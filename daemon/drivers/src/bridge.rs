@@ -89,7 +89,7 @@ pub fn new(profile: Profile, fault_names: Vec<String>) -> (Bridge, Reporter, Lis
         disturbances,
         seen: first,
         heard_ns: None,
-        is_silent: false,
+        is_silent: true,
         closed: None,
     };
     (

@@ -115,7 +115,8 @@ async function stayConnected(token) {
 
 function showFreshness() {
   const [observedAgoMs, statusAgoMs] = [observedMs, statusMs].map((ms) => performance.now() - ms);
-  const isStale = (observedAgoMs > STALE_MS && state !== "offline") || statusAgoMs > STATUS_STALE_MS;
+  const isStale =
+    (observedAgoMs > STALE_MS && state !== "offline") || statusAgoMs > STATUS_STALE_MS;
   const shown = isStale ? "stale" : isEstopEngaged ? "estop" : state;
   byId("state").dataset.state = shown;
   byId("state").textContent =

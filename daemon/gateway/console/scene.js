@@ -3,8 +3,6 @@
 /** @typedef {{parent: string | null, p_m: number[], q: number[]}} Frame */
 /** @typedef {{frame: string, corners: number[][], isKeepOut: boolean}} Box */
 
-const MARGIN = 0.86;
-
 /** @param {number[]} one @param {number[]} other */
 const cross = ([a, b, c], [x, y, z]) => [b * z - c * y, c * x - a * z, a * y - b * x];
 
@@ -106,9 +104,10 @@ export class Scene {
     ];
     const [dx, dy, dz] = greatest.map((m, axis) => m - least[axis]);
     const across = Math.hypot(dx, dy);
-    const scale =
-      MARGIN *
-      Math.min(width / across, height / (dz * Math.cos(pitchRad) + across * Math.sin(pitchRad)));
+    const scale = Math.min(
+      width / across,
+      height / (dz * Math.cos(pitchRad) + across * Math.sin(pitchRad)),
+    );
     return (/** @type {number[]} */ point) => {
       const [x, y, z] = point.map((m, axis) => m - (least[axis] + greatest[axis]) / 2);
       const [right, away] = [
@@ -143,7 +142,12 @@ export class Scene {
       // The drop to the floor shows where in depth the tip is.
       line([tip, [tip[0], tip[1], floorM]], "#566074", 3);
       line([[x, y, floorM], ...points], "#c9d1de", 18);
-      for (const point of points) line([point, point], point === tip ? "#ffc53d" : "#5eb1ff", 28);
+      for (const point of points) {
+        pen.fillStyle = point === tip ? "#ffc53d" : "#5eb1ff";
+        pen.beginPath();
+        pen.arc(...project(point), 14, 0, 2 * Math.PI);
+        pen.fill();
+      }
     }
   }
 }

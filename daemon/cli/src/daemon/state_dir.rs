@@ -1,6 +1,7 @@
 //! The state directory: one daemon's lock, tokens and sockets.
 
 use super::latch;
+use crate::config::Access;
 use anyhow::{Context, bail, ensure};
 use awpd_os::paths::{AGENT_TOKEN, AGENTS_DIR, APPROVER_TOKEN, CONTROL_SOCKET, SHM_SOCKET};
 use awpd_os::socket;
@@ -27,7 +28,8 @@ impl StateDir {
         let make_dir = |path: &Path| DirBuilder::new().recursive(true).mode(0o700).create(path);
         make_dir(path)?;
         let path = path.canonicalize()?;
-        let lock = File::open(&path)?;
+        let lock = File::open(&path)
+            .context("cannot open it; if it is the system service's, give another --state-dir")?;
         match lock.try_lock() {
             Err(TryLockError::WouldBlock) => {
                 bail!("another awpd is using it; stop that one, or give another --state-dir")
@@ -50,8 +52,8 @@ impl StateDir {
 
     /// Fills the agents' directory with their token and sockets. The directory itself is never
     /// replaced, so a container that mounts it outlasts a restart.
-    pub fn open_to_agents(&self, gid: Option<u32>) -> anyhow::Result<[UnixListener; 2]> {
-        let dir = self.path.join(AGENTS_DIR);
+    pub fn open_to_agents(&self, access: Access) -> anyhow::Result<[UnixListener; 2]> {
+        let (dir, gid) = (self.path.join(AGENTS_DIR), access.agents_gid);
         share(&dir, gid, 0o750)?;
         self.let_through(gid)?;
         let token = dir.join(AGENT_TOKEN);
@@ -64,7 +66,13 @@ impl StateDir {
             let listener = socket::bind(&dir, name)?;
             share(&dir.join(name), gid, 0o660).map(|()| listener)
         };
-        Ok([bind(CONTROL_SOCKET)?, bind(SHM_SOCKET)?])
+        let listeners = [bind(CONTROL_SOCKET)?, bind(SHM_SOCKET)?];
+        // Operators approve on the control channel. Like its TCP port, it takes a token in any case.
+        if access.operators_gid.is_some() {
+            widen(&dir, 0o011)?;
+            widen(&dir.join(CONTROL_SOCKET), 0o066)?;
+        }
+        Ok(listeners)
     }
 
     /// Gives operators the approver's token, the logs, and the socket that it returns.
@@ -83,11 +91,13 @@ impl StateDir {
 
     /// Others may then pass through the directory. Each entry is private by its own mode.
     fn let_through(&self, gid: Option<u32>) -> io::Result<()> {
-        let mode = fs::metadata(&self.path)?.permissions().mode();
-        gid.map_or(Ok(()), |_| {
-            fs::set_permissions(&self.path, Permissions::from_mode(mode | 0o011))
-        })
+        gid.map_or(Ok(()), |_| widen(&self.path, 0o011))
     }
+}
+
+fn widen(path: &Path, bits: u32) -> io::Result<()> {
+    let mode = fs::metadata(path)?.permissions().mode();
+    fs::set_permissions(path, Permissions::from_mode(mode | bits))
 }
 
 /// Gives `path` to the group with `mode`. With no group, only the owner's part of it is set.

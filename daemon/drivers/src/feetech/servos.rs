@@ -80,14 +80,17 @@ impl Servos {
     }
 
     pub fn run(mut self) -> io::Result<()> {
+        let mut has_answered = false;
         let end = loop {
             let next_ns = now_ns() + u64::from(PERIOD_MS) * NS_PER_MS;
             if let Some(end) = self.parts[0].listener.end() {
                 break end;
             }
-            // A write that fails shows in the read after it.
-            let _ = self.write_goals();
-            match self.bus.read() {
+            // Servos that were not heard get no goal. A write that fails shows in the read after it.
+            let _ = has_answered.then(|| self.write_goals());
+            let reply = self.bus.read();
+            has_answered = reply.is_ok();
+            match reply {
                 Ok(present) => self.take(&present),
                 Err(miss) => self.miss(&miss),
             }

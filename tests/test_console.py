@@ -10,7 +10,7 @@ from playwright.sync_api import expect
 
 MARKUP = "<img src=x onerror=alert(1)><b id=planted>"
 CONFIG = "[[robot]]\n[robot.envelope]\nkeep_out_m = [[[0.2, -0.45, 0.0], [0.45, -0.15, 0.2]]]\n"
-INKED = "canvas => canvas.getContext('2d').getImageData(0, 0, canvas.width, canvas.height).data.some(Boolean)"
+INKED = "it => it.getContext('2d').getImageData(0, 0, it.width, it.height).data.some(Boolean)"
 
 expect.set_options(timeout=15_000)
 

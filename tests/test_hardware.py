@@ -167,7 +167,9 @@ def test_a_hand_that_closes_on_an_object_holds_it_through_a_stop(rig):
         for opening in (0.0, 0.2):
             robot.move_gripper(opening)
             wait_until(lambda: rig.order("is_grasping"))
-            assert robot.take_halt() is None
+            moves = rig.order("hand_moves")
+            robot.move_gripper(0.3)
+            assert robot.take_halt() is None and rig.order("hand_moves") == moves
             robot.stop()
             robot.take_halt()
             time.sleep(0.3)

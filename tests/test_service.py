@@ -1,4 +1,4 @@
-"""The daemon as a system service: systemd's side of it, its groups, and its gateway's confinement."""
+"""The daemon as a system service: systemd's side of it, its groups, and its sandbox."""
 
 import ctypes
 import errno

@@ -39,7 +39,7 @@ def write_models():
 
 class Fr3:
     def __init__(self):
-        self.seen, self.overlay = [], {}
+        self.seen, self.overlay, self.moves = [], {}, 0
         checks = {"enforce_motion_limits": True, "enforce_comm_constraints": True}
         self.sim = FrankaSimServer(host="127.0.0.1", gripper_object_width=OBJECT_WIDTH_M, **checks)
         report, pack = MotionLimitChecker.report, RobotState.pack_state
@@ -54,6 +54,17 @@ class Fr3:
             return pack(shown)
 
         MotionLimitChecker.report, RobotState.pack_state = note, pack_with_overlay
+        hand = self.sim.gripper_server.backend
+        move = hand.move
+
+        def count(*values):
+            self.moves += 1
+            return move(*values)
+
+        hand.move = count
+
+    def hand_moves(self):
+        return self.moves
 
     def reflex(self):
         self.sim._abort_with_error(JOINT_REFLEX, "a test")

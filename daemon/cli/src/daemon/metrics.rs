@@ -1,4 +1,4 @@
-//! The daemon's status as Prometheus metrics. `docs/operation.md` lists them.
+//! The daemon's status as Prometheus metrics. `docs/monitoring.md` lists them.
 
 use crate::status::{RobotStatus, Status};
 use prometheus_client::collector::Collector;

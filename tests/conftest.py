@@ -1,6 +1,7 @@
 import functools
 import http.server
 import shutil
+import signal
 import subprocess
 import threading
 
@@ -8,6 +9,9 @@ import pytest
 from harness.daemon import BINARIES, ROOT, Daemon
 from harness.link import Link, Remote
 from playwright.sync_api import sync_playwright
+
+# A shell's background job ignores Ctrl-C, and the programs under test would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.hookimpl(tryfirst=True)

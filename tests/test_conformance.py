@@ -1,9 +1,12 @@
 """AWP's official suite and demo agent, against the real daemon."""
 
 import json
+import os
 import shlex
 import subprocess
 import sys
+import tarfile
+from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -21,6 +24,8 @@ approval_timeout_ms = 2000
 heartbeat_interval_ms = 500
 reconnect_window_ms = 4000
 """
+SHARED_GRIPPER = "[[robot]]\ngripper.shared_control = true"
+STREAMING = "Core World (streaming): AWP-conformant"
 
 
 def move(*p_m):
@@ -28,15 +33,13 @@ def move(*p_m):
     return {"type": "move_to_pose", "params": {"pose": pose}}
 
 
-def run_suite(
-    daemon, slow_moves, profile=(), untested=(), claimed="Core World (streaming): AWP-conformant"
-):
+def own_fixture(daemon, slow_moves=False):
     operator = shlex.join([str(AWPD), "--state-dir", str(daemon.state_dir)])
     moves = [move(0.42, 0.38, 0.65), move(-0.42, 0.32, 0.15), move(0.05, -0.45, 0.55)]
     if slow_moves:  # A move must outlast the watchdog.
         for each in moves:
             each["params"]["max_velocity_mps"] = 0.22
-    fixture = {
+    return {
         "embodiment": "arm_01",
         "subscribe": ["proprio", "arm_state", "awp.tf", "proprio_packed"],
         "moves": moves,
@@ -45,19 +48,31 @@ def run_suite(
         "instant": {"type": "stop", "params": {}},
         "outside_envelope": move(0.0, 0.0, 0.95),
         "operator": {"estop_engage": f"{operator} estop", "estop_release": f"{operator} release"},
-        "approver_token": (daemon.state_dir / "approver.token").read_text(),
-        "audit_dir": str(daemon.audit_dir),
         "servo": {
             "action": {"type": "servo", "params": {}},
             "setpoint": {"v_mps": [0.0, 0.0, -0.02]},
             "violation": {"v_mps": [0.0, 3.0, 0.0]},
         },
     }
+
+
+def features_fixture():
+    """The reference world's. Its e-stop goes by signal."""
+    (source,) = (TOOLS.parent / "suite").glob("*.tar.gz")
+    with tarfile.open(source) as files:
+        (name,) = (each for each in files.getnames() if each.endswith("/awp-sim-features.json"))
+        return json.load(files.extractfile(name))
+
+
+def run_suite(daemon, fixture, claimed, *options, untested=()):
+    approver_token = (daemon.state_dir / "approver.token").read_text()
+    fixture |= {"approver_token": approver_token, "audit_dir": str(daemon.audit_dir)}
     path, out = daemon.folder / "fixture.json", daemon.folder / "report"
     path.write_text(json.dumps(fixture))
     command = [TOOLS / "awp-conformance", "world", daemon.url, "--fixture", path, "--out", out]
+    found = os.environ | {"AWP_SIM_PID": str(daemon.process.pid)}
     done = subprocess.run(
-        [*command, *profile, "--token", daemon.token], capture_output=True, text=True
+        [*command, *options, "--token", daemon.token], capture_output=True, text=True, env=found
     )
     assert done.returncode == 0, done.stdout + done.stderr
     claim = json.loads((out / "report.json").read_text())["claim"]
@@ -70,28 +85,43 @@ def run_suite(
 
 
 @pytest.mark.timeout(600)
-def test_robotics_leaves_only_what_the_suite_has_no_test_for(new_daemon):
-    run_suite(
-        new_daemon(SHORT_TIMERS + "[[robot]]\n[robot.envelope]\nmax_force_n = 40").start(),
-        slow_moves=False,
-        profile=["--profile", "robotics"],
-        untested=["AWP-ROB-001", "AWP-ROB-005", "AWP-ROB-006", "AWP-ROB-007"],
-        claimed="Core World + robotics",
-    )
+def test_streaming_has_nothing_failed_and_leaves_only_what_the_suite_has_no_test_for(new_daemon):
+    core = new_daemon(SHORT_TIMERS + SHARED_GRIPPER).start()
+    robotics = new_daemon(SHORT_TIMERS + "[[robot]]\nenvelope.max_force_n = 40").start()
+    # Both mostly wait.
+    with ThreadPoolExecutor() as beside:
+        other = beside.submit(run_suite, core, features_fixture(), STREAMING)
+        untested = ["AWP-ROB-001", "AWP-ROB-005", "AWP-ROB-006", "AWP-ROB-007"]
+        claimed, profile = "Core World + robotics", ["--profile", "robotics"]
+        run_suite(robotics, own_fixture(robotics), claimed, *profile, untested=untested)
+        other.result()
 
 
 @pytest.mark.timeout(600)
-def test_core_world_has_nothing_failed_and_nothing_untested(new_daemon):
-    run_suite(new_daemon(SHORT_TIMERS).start(), slow_moves=False)
+@pytest.mark.parametrize(
+    "authority", ["any_session", pytest.param("barrier", marks=pytest.mark.slow)]
+)
+def test_lockstep_with_the_sim_profile_has_nothing_failed_or_untested(new_daemon, authority):
+    lockstep = f'[lockstep]\ntick_authority = "{authority}"\n'
+    if authority == "barrier":
+        lockstep += "[audit]\npayloads = true\nsegment_mb = 1000\n"
+    daemon = new_daemon(f'mode = "lockstep"{SHORT_TIMERS}{lockstep}{SHARED_GRIPPER}').start()
+    run_suite(
+        daemon,
+        features_fixture(),
+        "Core World + sim (lockstep): AWP-conformant",
+        "--profile",
+        "sim",
+    )
+    if authority == "barrier":
+        assert daemon.command("replay").stdout.count("reproduced") > 40
 
 
 @pytest.mark.slow
 @pytest.mark.timeout(1200)
 def test_core_world_with_the_default_timers(new_daemon):
-    run_suite(
-        new_daemon('profile = "core"\n[safety]\napproval_timeout_ms = 5000').start(),
-        slow_moves=True,
-    )
+    daemon = new_daemon('profile = "core"\n[safety]\napproval_timeout_ms = 5000').start()
+    run_suite(daemon, own_fixture(daemon, slow_moves=True), STREAMING)
 
 
 def test_the_official_demo_completes_against_the_defaults(daemon):

@@ -6,7 +6,7 @@ use crate::process::{Cores, CpuMeter, Running, own_role};
 use crate::row::{Figures, median};
 use anyhow::{Context, ensure};
 use serde::Deserialize;
-use serde_json::Value;
+use serde_json::{Value, json};
 use std::path::Path;
 use std::process::{Command, Stdio};
 use std::thread::sleep;
@@ -63,7 +63,7 @@ pub fn launch_under(
         .find_map(|_| status(state_dir).inspect_err(|_| sleep(Duration::from_millis(2))).ok());
     let first = first.context("the daemon did not start")?;
     ensure!(
-        first["realtime"] == true,
+        first["missing"] == json!([]),
         "the benchmarks need real-time privileges: {}",
         first["missing"]
     );

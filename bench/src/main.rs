@@ -1,11 +1,13 @@
 //! Measures awpd beside its peers. `docs/performance.md` has the method.
 
+mod agent;
 mod camera;
 mod camera_latency;
 mod cycle_jitter;
 mod cycle_work;
 mod daemon;
 mod dds;
+mod lockstep_steps;
 mod lossy_link;
 mod plot;
 mod policy;
@@ -52,6 +54,7 @@ enum RowName {
     CameraLatency,
     PythonSenseToAct,
     PythonCall,
+    LockstepSteps,
 }
 
 /// The other processes of a measurement.
@@ -96,6 +99,7 @@ fn main() -> anyhow::Result<()> {
             RowName::CameraLatency => camera_latency::measure(cores),
             RowName::PythonSenseToAct => python::sense_to_act(cores),
             RowName::PythonCall => python::call(cores),
+            RowName::LockstepSteps => lockstep_steps::measure(cores),
             RowName::SenseToAct => sense_to_act::measure(cores),
         }?;
         row.print(cli.json);

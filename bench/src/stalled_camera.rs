@@ -1,17 +1,15 @@
 //! `stalled-camera`: the control channel's ping while a subscriber has stopped reading a camera.
 
+use crate::agent::{call, connect, initialize};
 use crate::daemon::{launch, resident_kib};
 use crate::process::{Cores, CpuMeter};
 use crate::row::{Figures, Row, histogram};
 use crate::{RUN_S, RUNS, camera};
-use anyhow::{Context, bail};
+use anyhow::Context;
 use awpd_os::clock::now_ns;
-use awpd_proto::rpc::{self, Message};
 use serde::Deserialize;
-use serde_json::{Value, json};
-use std::net::TcpStream;
+use serde_json::json;
 use std::time::{Duration, Instant};
-use tokio_tungstenite::tungstenite::{self, ClientRequestBuilder, WebSocket};
 
 const PING_INTERVAL: Duration = Duration::from_micros(700);
 /// For the stream's buffers to fill.
@@ -38,27 +36,6 @@ pub fn measure(cores: Cores) -> anyhow::Result<Row> {
     })
 }
 
-fn connect(url: &Value, token: &str) -> anyhow::Result<WebSocket<TcpStream>> {
-    let url: tungstenite::http::Uri = url.as_str().context("no URL")?.parse()?;
-    let stream = TcpStream::connect(url.authority().context("no host")?.as_str())?;
-    stream.set_nodelay(true)?;
-    let request = ClientRequestBuilder::new(url)
-        .with_sub_protocol("awp")
-        .with_header("Authorization", format!("Bearer {token}"));
-    Ok(tungstenite::client(request, stream)?.0)
-}
-
-fn call(control: &mut WebSocket<TcpStream>, method: &str, params: Value) -> anyhow::Result<Value> {
-    control.send(rpc::request(1, method, &params).into())?;
-    loop {
-        match Message::parse(control.read()?.to_text()?) {
-            Ok(Message::Response { outcome: Ok(result), .. }) => return Ok(result),
-            Ok(Message::Response { outcome: Err(error), .. }) => bail!("{method}: {error}"),
-            _ => {}
-        }
-    }
-}
-
 /// The session that pings is the one that has stalled, with the camera both raw and as JPEG.
 fn run(cores: Cores, has_camera: bool) -> anyhow::Result<(Figures, f64)> {
     let dir = tempfile::tempdir()?;
@@ -67,12 +44,7 @@ fn run(cores: Cores, has_camera: bool) -> anyhow::Result<(Figures, f64)> {
     let _camera = has_camera.then(|| camera::start(cores, dir.path())).transpose()?;
     let control =
         &mut connect(&status["url"], &std::fs::read_to_string(dir.path().join("agent.token"))?)?;
-    let agent = json!({"name": "bench", "version": "0", "vendor": "awpd"});
-    call(
-        control,
-        "initialize",
-        json!({"protocol_versions": ["0.1"], "agent": agent, "consumes_modalities": ["image/raw", "image/jpeg"]}),
-    )?;
+    initialize(control, &["image/raw", "image/jpeg"])?;
     let ready =
         call(control, "session.open", json!({"mode": "streaming", "embodiment": "arm_01"}))?;
     let endpoint = ready["stream_endpoints"]

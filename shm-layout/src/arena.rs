@@ -17,6 +17,11 @@ pub const TAG_FACT: u32 = 1;
 pub const TAG_FRAME: u32 = 2;
 /// Tag of a [`Request`](crate::records::Request).
 pub const TAG_REQUEST: u32 = 3;
+/// Tag of a journal record that is a [`TapeNote`](crate::records::TapeNote) and its piece of tape.
+pub const TAG_TAPE: u32 = 4;
+/// Tags of the journal records that only lockstep has.
+pub const TAG_SNAPSHOT: u32 = 5;
+pub const TAG_DISTURBANCE: u32 = 6;
 /// No record in either ring is longer.
 pub const MAX_RECORD_BYTES: usize = 144 * 1024;
 
@@ -35,9 +40,29 @@ pub struct Lane {
     pub state: Slot<126>,
 }
 
-/// A futex word that the real-time thread changes to wake the gateway.
+/// A futex word that one process changes to wake the other.
 #[repr(C, align(64))]
 pub struct Doorbell(pub AtomicU32);
+
+/// How the gateway has the robots take a step, in lockstep.
+#[repr(C)]
+pub struct Stepper {
+    /// The simulated time at which the step ends. A step that takes no time only obeys orders.
+    pub until_ns: Line,
+    /// Counts the steps that have been asked for, and those that are done.
+    pub asked: Doorbell,
+    pub done: Doorbell,
+    /// Changes while there is an e-stop or a release that no step has obeyed.
+    pub wanted: Line,
+    /// Not 0 once no more steps are served.
+    pub is_over: Line,
+}
+
+impl Stepper {
+    /// Where simulated time starts. A time of 0 would mean "never".
+    pub const START_NS: u64 = 1_000_000_000;
+    pub const CYCLES_MAX: u64 = 1000;
+}
 
 #[repr(C)]
 pub struct Arena {
@@ -56,6 +81,7 @@ pub struct Arena {
     pub grants: [Slot<30>; MAX_ATTACHMENTS],
     pub requests: Requests,
     pub journal: Journal,
+    pub stepper: Stepper,
 }
 
 region!(Arena, b"AWPDARN1");
@@ -64,5 +90,5 @@ const _: () = {
     assert!(size_of::<Lane>() == 2176);
     assert!(offset_of!(Arena, lanes) == 448);
     assert!(offset_of!(Arena, requests) % 64 == 0 && offset_of!(Arena, journal) % 64 == 0);
-    assert!(size_of::<Arena>() == 9467584);
+    assert!(size_of::<Arena>() == 9467904);
 };

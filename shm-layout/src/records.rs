@@ -246,6 +246,16 @@ pub struct FrameNote {
     pub verdict: Verdict,
 }
 
+/// Precedes, in the journal, a piece of one robot's tape.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+pub struct TapeNote {
+    pub session: u64,
+    pub robot: u64,
+    /// Counts the robot's pieces.
+    pub serial: u64,
+}
+
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, NoUninit, CheckedBitPattern)]
 pub enum RequestKind {
@@ -258,8 +268,16 @@ pub enum RequestKind {
     Chunk,
     /// A `Path` to the park pose, as the safe state.
     Park,
-    /// Put a simulated robot back at its home.
+    /// Put a simulated robot at the one knot that comes after the request, or else at its home.
     Reset,
+    /// Seed a simulated robot's randomness with `action`.
+    Seed,
+    /// In lockstep: finish the stop that is under way, with no advance.
+    Settle,
+    /// In lockstep: journal a snapshot of the robot.
+    Save,
+    /// In lockstep: take up the snapshot that comes after the request.
+    Restore,
 }
 
 #[repr(C)]

@@ -117,9 +117,8 @@ class Agent:
         if embodiment:
             params["embodiment"] = embodiment
         channels = [each if isinstance(each, dict) else {"channel": each} for each in subscribe]
-        return self._adopt(
-            self.call("session.open", mode="streaming", subscribe=channels, **params)
-        )
+        mode = self.manifest["time_models"][0]
+        return self._adopt(self.call("session.open", mode=mode, subscribe=channels, **params))
 
     def resume(self, old):
         self.seq, self.actions = old.seq, old.actions

@@ -57,9 +57,11 @@ def run_chunks(
 
 
 def _run(robot: Robot, infer: Infer, dt_s: float, replan_s: float, blend: bool) -> None:
+    # In lockstep the world waits for inference.
+    clock = time.monotonic if robot.tick_s is None else lambda: 0.0
     late_chunks, has_started, basis = 0, False, robot.observe()
     while True:
-        observed_s = time.monotonic() - basis.age_s
+        observed_s = clock() - basis.age_s
         if basis.is_estop_engaged:
             raise Halted("the e-stop is engaged; an operator can run `awpd release`")
         planned = infer(basis)
@@ -69,7 +71,7 @@ def _run(robot: Robot, infer: Infer, dt_s: float, replan_s: float, blend: bool) 
             return robot.wait() if has_started else None
         chunk = planned if isinstance(planned, Chunk) else Chunk(planned)
         # An arm at rest is still where it was seen, so it has no points to skip.
-        delay_s = time.monotonic() - observed_s if basis.phase == "idle" else 0
+        delay_s = clock() - observed_s if basis.phase == "idle" else 0
         try:
             robot.follow_chunk(
                 chunk.q, dt_s, basis, gripper=chunk.gripper, blend=blend, delay_s=delay_s
@@ -80,7 +82,7 @@ def _run(robot: Robot, infer: Infer, dt_s: float, replan_s: float, blend: bool) 
                 raise
             basis = robot.observe()
             continue
-        late_chunks, has_started, taken_s = 0, True, time.monotonic() - observed_s
+        late_chunks, has_started, taken_s = 0, True, clock() - observed_s
         ends_s = delay_s + (np.shape(chunk.q)[0] - 1) * dt_s
         soonest_s = max(replan_s, 1 / robot.arm.max_action_rate_hz, taken_s + ON_CHUNK_S)
         basis = _next_basis(robot, basis, soonest_s, ends_s - 2 * taken_s - BRAKING_S)

@@ -3,6 +3,7 @@
 use crate::errors::{invalid, raise};
 use crate::records::{self, Record};
 use crate::robot::Robot;
+use crate::values::{self, Given};
 use crate::waiting::{interrupt, wait};
 use awpd_client::Options;
 use pyo3::prelude::*;
@@ -27,11 +28,13 @@ pub fn options(
 /// Binds an arm: by default the first of the daemon on this machine, or of the one in AWPD_URL.
 ///
 /// `joints` names the joints in your own order, which then holds in both directions. `gripper`
-/// binds the gripper too, and `impedance` asks for `Robot.impedance`.
+/// binds the gripper too, and `impedance` asks for `Robot.impedance`. `task` says what the session
+/// is for, and `takeover` is a token from the holder's `Robot.transfer`.
 #[pyfunction]
 #[pyo3(signature = (
     url=None, *, token=None, state_dir=None, ca_file=None, binding="auto", arm=None, joints=None,
-    gripper=false, impedance=false, observe_only=false, rate_hz=1000.0, tune_thread=true,
+    gripper=false, impedance=false, observe_only=false, task=None, takeover=None, seed=None,
+    rate_hz=1000.0, tune_thread=true,
 ))]
 #[expect(clippy::too_many_arguments, reason = "they are Python's keywords")]
 pub fn connect(
@@ -46,6 +49,9 @@ pub fn connect(
     gripper: bool,
     impedance: bool,
     observe_only: bool,
+    task: Option<String>,
+    takeover: Option<String>,
+    seed: Option<Given>,
     rate_hz: f64,
     tune_thread: bool,
 ) -> PyResult<Robot> {
@@ -59,6 +65,9 @@ pub fn connect(
         gripper,
         impedance,
         observe_only,
+        task,
+        takeover,
+        seed: seed.map(|seed| values::whole("seed", seed)).transpose()?,
         rate_hz,
         tune_thread,
         ..options(py, url, token, state_dir, ca_file)

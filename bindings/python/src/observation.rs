@@ -128,6 +128,12 @@ impl Observation {
         self.seen.cycle()
     }
 
+    /// None unless the world runs in lockstep.
+    #[getter]
+    fn tick(&self) -> Option<u64> {
+        self.seen.tick
+    }
+
     /// When the arm was sampled, on the session's clock.
     #[getter]
     fn ts_mono_ns(&self) -> u64 {

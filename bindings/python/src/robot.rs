@@ -77,7 +77,7 @@ impl Robot {
         self.client.now(py, |robot| Ok(robot.binding_reason()))
     }
 
-    /// Waits for an observation newer than the last one returned.
+    /// Waits for an observation newer than the last one returned. In lockstep, it ticks for one.
     fn observe(&self, py: Python) -> PyResult<Observation> {
         // Giving the GIL away can cost a busy program milliseconds, so it is kept if there is no wait.
         match self.poll(py)? {
@@ -205,14 +205,62 @@ impl Robot {
         }
     }
 
+    /// Replaces the session's task. It changes no action.
+    fn set_task(&self, py: Python, text: &str) -> PyResult<()> {
+        self.client.wait(py, |robot| robot.set_task(text))
+    }
+
+    /// A token with which one other session can take the arm over. This one goes on as it is until
+    /// then, and only observes afterwards.
+    #[pyo3(signature = (*, valid_for_s=30.0))]
+    fn transfer(&self, py: Python, valid_for_s: f64) -> PyResult<String> {
+        let valid_for = values::duration("valid_for_s", valid_for_s)?;
+        self.client.wait(py, |robot| robot.transfer(valid_for))
+    }
+
+    /// The simulated time that a tick takes. None unless the world runs in lockstep.
+    #[getter]
+    fn tick_s(&self, py: Python) -> PyResult<Option<f64>> {
+        self.client.now(py, |robot| Ok(robot.tick_period().map(|period| period.as_secs_f64())))
+    }
+
+    /// In lockstep: advances the world, by default by one tick, and returns the last observation.
+    #[pyo3(signature = (count=None))]
+    fn tick(&self, py: Python, count: Option<Given>) -> PyResult<Observation> {
+        let count = count.map_or(Ok(1), |count| values::whole("count", count))?;
+        self.client.wait(py, |robot| robot.tick(count)).map(Into::into)
+    }
+
+    /// In lockstep: puts every robot at rest in an initial state, by default "home".
+    #[pyo3(signature = (initial_state=None, *, seed=None))]
+    fn reset(
+        &self,
+        py: Python,
+        initial_state: Option<&str>,
+        seed: Option<Given>,
+    ) -> PyResult<Observation> {
+        let seed = seed.map(|seed| values::whole("seed", seed)).transpose()?;
+        self.client.wait(py, |robot| robot.reset(initial_state, seed)).map(Into::into)
+    }
+
+    /// In lockstep: a token for the world as it is now.
+    fn snapshot(&self, py: Python) -> PyResult<String> {
+        self.client.wait(py, awpd_client::Robot::snapshot)
+    }
+
+    /// In lockstep: goes back to a snapshot. An arm that was moving then brakes.
+    fn restore(&self, py: Python, snapshot: &str) -> PyResult<Observation> {
+        self.client.wait(py, |robot| robot.restore(snapshot)).map(Into::into)
+    }
+
     /// The events since the last call; at most the newest 256.
     fn take_events<'py>(&self, py: Python<'py>) -> PyResult<Vec<Bound<'py, PyAny>>> {
         let events = self.client.now(py, |robot| Ok(robot.take_events()))?;
         events.iter().map(|event| records::event(py, event)).collect()
     }
 
-    /// Why the arm was stopped, if since the last call an e-stop, a breach, a fault or this program has
-    /// done so. A watchdog does not count. Code that restarts motion by itself must ask this first.
+    /// Why the arm was stopped, if since the last call an e-stop, a breach, a fault, a takeover or
+    /// this program has done so. A watchdog does not count. Code that restarts motion by itself must ask this first.
     fn take_halt(&self, py: Python) -> PyResult<Option<String>> {
         self.client.now(py, |robot| Ok(robot.take_halt()))
     }

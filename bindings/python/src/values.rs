@@ -31,6 +31,14 @@ pub fn number(name: &str, given: Given) -> PyResult<f64> {
     })
 }
 
+/// AWP's integers have 53 bits.
+pub fn whole(name: &str, given: Given) -> PyResult<u64> {
+    let whole = given.extract().ok().filter(|value| *value < 1 << 53);
+    whole.ok_or_else(|| {
+        invalid(format!("{name} is {given:?}; give a whole number from 0 to 2**53 - 1"))
+    })
+}
+
 pub fn duration(name: &str, seconds: f64) -> PyResult<Duration> {
     Duration::try_from_secs_f64(seconds)
         .map_err(|_| invalid(format!("{name} is {seconds}; give seconds, from 0 up")))

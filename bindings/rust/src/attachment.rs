@@ -160,6 +160,7 @@ impl Attachment {
             proprio: Proprio::decode(payload).filter(|_| is_fresh)?,
             ts_mono_ns: header.ts_mono_ns,
             clock_origin_us: channels.clock_origin_us,
+            tick: None,
             age,
         })
     }

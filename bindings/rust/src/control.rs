@@ -95,11 +95,20 @@ impl Control {
     }
 
     pub fn call(&mut self, method: &str, params: &impl Serialize) -> Result<Value, Error> {
+        self.call_within(Some(ANSWER_TIMEOUT), method, params)
+    }
+
+    pub fn call_within(
+        &mut self,
+        limit: Option<Duration>,
+        method: &str,
+        params: &impl Serialize,
+    ) -> Result<Value, Error> {
         self.calls += 1;
         let (id, request) = (self.calls, rpc::request(self.calls, method, params));
         self.inbox().call = Some(request.clone());
         let answer = |inbox: &mut Inbox| inbox.answer.take_if(|(answered, _)| *answered == id);
-        let answer = self.speak(request).and_then(|()| self.wait_for(Some(ANSWER_TIMEOUT), answer));
+        let answer = self.speak(request).and_then(|()| self.wait_for(limit, answer));
         self.inbox().call = None;
         answer?.1.map_err(|error| Error::Refused {
             code: error["code"].as_i64().unwrap_or_default(),

@@ -160,6 +160,9 @@ impl Inbox {
                 self.fingerprints = Fingerprints::deserialize(&event["detail"]).unwrap_or_default()
             }
             Some("e_stop_engaged") => self.halt = Some("the e-stop was engaged".into()),
+            Some("embodiment_transferred") => {
+                self.halt = Some("another session has taken over".into())
+            }
             Some("envelope_violation" | "x-awpd.stopped") => self.halt = Some(text("message")),
             _ => {}
         }

@@ -27,6 +27,7 @@ mod control;
 mod dial;
 mod error;
 mod inbox;
+mod lockstep;
 mod manifest;
 mod network;
 mod observation;
@@ -77,6 +78,12 @@ pub struct Options {
     pub gripper: bool,
     /// Ask for the impedance stream too.
     pub impedance: bool,
+    /// What the session is for, for operators, approvers and datasets.
+    pub task: Option<String>,
+    /// Take the arm over from the session that made this token with [`Robot::transfer`].
+    pub takeover: Option<String>,
+    /// For a simulated robot's noise.
+    pub seed: Option<u64>,
     pub rate_hz: f64,
     /// On shared memory, take the daemon's real-time core out of the calling thread's affinity, and make that
     /// thread's sleeps precise.
@@ -101,6 +108,9 @@ impl Default for Options {
             observe_only: false,
             gripper: false,
             impedance: false,
+            task: None,
+            takeover: None,
+            seed: None,
             rate_hz: 1000.0,
             tune_thread: true,
             name: None,

@@ -129,13 +129,15 @@ impl Arm {
             channel["modality"] == SERVO_MODALITY && is_own(&channel["schema"])
         });
         arm.info = read(find(&manifest["safety_policy"]["envelopes"], is_own))?;
+        // Lockstep has no streams.
         (arm.observation_channel, arm.command_channel) =
-            (read(&channel["id"])?, read(&commands["id"])?);
+            (read(&channel["id"])?, read::<Option<_>>(&commands["id"])?.unwrap_or_default());
         arm.gripper = arm.gripper_id.take().map(|id| Gripper::of(manifest, id)).transpose()?;
         let servo = find(&manifest["action_schemas"], |action| {
             action["type"] == format!("{}servo", arm.prefix)
         });
-        arm.info.stream_watchdog = Duration::from_millis(read(&servo["watchdog_ms"])?);
+        arm.info.stream_watchdog =
+            Duration::from_millis(read::<Option<_>>(&servo["watchdog_ms"])?.unwrap_or(0));
         arm.info.has_gripper = arm.gripper.is_some();
         for joint in &mut arm.info.joints {
             joint.is_sliding = arm.sliding_joints.contains(&joint.name);

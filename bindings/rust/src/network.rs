@@ -12,7 +12,7 @@ use clock::SessionClock;
 use serde::Deserialize;
 use serde_json::Value;
 use std::collections::HashMap;
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, Condvar, Mutex, PoisonError};
 use std::time::{Duration, Instant};
 use tokio::sync::watch;
@@ -36,6 +36,8 @@ pub struct Mailbox {
     setpoint: watch::Sender<Option<(Header, Setpoint)>>,
     /// Without one, setpoints go inline, which bridges the moment after a resume.
     has_stream: AtomicBool,
+    /// Of the newest frame, in lockstep.
+    pub tick: AtomicU64,
 }
 
 /// The newest frame of one channel.
@@ -71,6 +73,7 @@ impl Default for Mailbox {
             slots: Mutex::default(),
             setpoint: watch::Sender::new(None),
             has_stream: false.into(),
+            tick: 0.into(),
         }
     }
 }
@@ -100,6 +103,7 @@ impl Mailbox {
     /// A frame that a newer one has overtaken is dropped.
     pub fn deliver(&self, header: Header, payload: Bytes) {
         header.ts_send_ns.inspect(|sent_ns| lock(&self.clock).note_stamp(self.own_ns(), *sent_ns));
+        header.tick.inspect(|tick| self.tick.store(*tick, Ordering::SeqCst));
         let slot = self.slot(header.channel_id);
         let mut newest = lock(&slot.newest);
         if header.seq > newest.0 {

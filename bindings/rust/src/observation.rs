@@ -13,6 +13,8 @@ pub struct Observation {
     /// When the arm was sampled, on the session clock.
     pub ts_mono_ns: u64,
     pub(crate) clock_origin_us: u64,
+    /// Only in lockstep.
+    pub tick: Option<u64>,
     /// How old the sample was when `observe` returned.
     pub age: Duration,
 }

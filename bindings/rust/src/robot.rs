@@ -2,9 +2,9 @@
 
 use crate::action::gripper_move;
 use crate::control::ANSWER_TIMEOUT;
-use crate::inbox::Part;
+use crate::inbox::{Inbox, Part};
 use crate::sensor::{self, Opened};
-use crate::session::Session;
+use crate::session::{self, Session};
 use crate::{
     Action, ArmInfo, Binding, Chunk, Error, Event, Observation, Phase, Reason, Sensor, SensorInfo,
     Setpoint, State, Stopper, Timing,
@@ -23,7 +23,7 @@ const RATE_RETRIES: usize = 3;
 
 /// Dropping it stops the arm under control, waits for rest, and frees the arm for the next session.
 pub struct Robot {
-    session: Session,
+    pub(crate) session: Session,
     actions_started: u64,
     is_servo: bool,
     is_impedance: bool,
@@ -59,6 +59,7 @@ impl Robot {
     /// One sentence on which binding is in use, and why no faster one is.
     pub fn binding_reason(&self) -> String {
         match self.session.transport.choice() {
+            _ if self.is_lockstep() => "inline, as the world runs in lockstep".into(),
             (Binding::Shm, _) => "shm, as the daemon is on this machine".into(),
             (binding, reasons) if reasons.is_empty() => format!("{binding}, as it was asked for"),
             (binding, reasons) => {
@@ -89,9 +90,12 @@ impl Robot {
         Ok(sensor)
     }
 
-    /// Waits for an observation newer than the last one returned.
+    /// Waits for an observation newer than the last one returned. In lockstep, it ticks for one.
     #[inline]
     pub fn observe(&mut self) -> Result<Observation, Error> {
+        if self.session.lockstep.as_ref().is_some_and(|it| it.may_tick) {
+            return self.poll()?.map_or_else(|| self.tick(1), Ok);
+        }
         let began_ns = now_ns();
         let mut checked_ns = began_ns;
         loop {
@@ -151,6 +155,9 @@ impl Robot {
     pub fn start(&mut self, action: Action) -> Result<(), Error> {
         let mut submission = action.submission(&self.session.arm)?;
         let is_stream = matches!(action, Action::Servo(_) | Action::Impedance(_));
+        if is_stream && self.is_lockstep() {
+            return Err(Error::Invalid("AWP has no streams in lockstep; use follow_chunk".into()));
+        }
         // No answer across a network could make the reply window.
         if is_stream && self.binding() != Binding::Shm {
             submission["params"]["sync"] = false.into();
@@ -208,8 +215,11 @@ impl Robot {
         let (stops, mut retries) = (self.stopper().count(), 0..RATE_RETRIES);
         self.session.control.stop.is_in_force.store(false, Ordering::SeqCst);
         let answer = loop {
-            submission["basis_ts_mono_ns"] =
-                basis_ns.map_or_else(|| self.observe().map(|fresh| fresh.ts_mono_ns), Ok)?.into();
+            match basis_ns {
+                Some(basis_ns) => submission["basis_ts_mono_ns"] = basis_ns.into(),
+                None if self.is_lockstep() => {}
+                None => submission["basis_ts_mono_ns"] = self.observe()?.ts_mono_ns.into(),
+            }
             if self.stopper().count() != stops {
                 let detail = Some("it was stopped before it was sent".into());
                 return Err(Error::Ended {
@@ -222,10 +232,7 @@ impl Robot {
                 Err(Error::Refused { retry_after_ms: Some(wait_ms), .. })
                     if retries.next().is_some() =>
                 {
-                    let due = Instant::now() + Duration::from_millis(wait_ms);
-                    self.session
-                        .control
-                        .wait_for(None, |_| (Instant::now() >= due).then_some(()))?;
+                    self.pause(Duration::from_millis(wait_ms))?
                 }
                 answer => break answer,
             }
@@ -234,7 +241,25 @@ impl Robot {
         if self.stopper().count() != stops {
             self.stopper().stop();
         }
-        answer.and_then(|_| self.wait_for_status(part, |state| !state.is_waiting()))
+        answer?;
+        if self.is_lockstep() {
+            // It starts with the next tick, and no time need pass for an approval.
+            let is_decided = |status: &Status| status.state != State::PendingApproval;
+            return self
+                .session
+                .control
+                .wait_for(None, |inbox| inbox.status(part).filter(is_decided));
+        }
+        self.wait_for_status(part, |state| !state.is_waiting())
+    }
+
+    /// On the session clock.
+    fn pause(&mut self, duration: Duration) -> Result<(), Error> {
+        if let Some(lockstep) = &self.session.lockstep {
+            return self.advance(lockstep.ticks_in(duration));
+        }
+        let due = Instant::now() + duration;
+        self.session.control.wait_for(None, |_| (Instant::now() >= due).then_some(()))
     }
 
     /// Waits for the arm's last action to end. An error says why it did not complete.
@@ -250,9 +275,14 @@ impl Robot {
         part: Part,
         wanted: impl Fn(State) -> bool,
     ) -> Result<Status, Error> {
-        self.session
-            .control
-            .wait_for(None, |inbox| inbox.status(part).filter(|status| wanted(status.state)))
+        let found = |inbox: &mut Inbox| inbox.status(part).filter(|status| wanted(status.state));
+        while self.session.lockstep.as_ref().is_some_and(|it| it.may_tick)
+            && found(&mut self.session.control.inbox()).is_none()
+        {
+            self.advance(1)?;
+            self.session.control.check_interrupt()?;
+        }
+        self.session.control.wait_for(None, found)
     }
 
     /// Hands the daemon a setpoint, without waiting. [`Observation::verdict`] tells what became of
@@ -332,8 +362,24 @@ impl Robot {
         self.session.control.call("x-awpd.estop", &json!({})).map(drop)
     }
 
-    /// Why the arm was stopped, if since the last call an e-stop, a breach, a fault or this program has
-    /// done so. A watchdog does not count. Code that restarts motion by itself must ask this first.
+    /// Replaces the session's task. It changes no action.
+    pub fn set_task(&mut self, text: &str) -> Result<(), Error> {
+        self.session.control.call("task.update", &json!({"task": session::task(text)})).map(drop)
+    }
+
+    /// A token with which one other session can take the arm over, within `valid_for`. This one goes
+    /// on as it is until then, and only observes afterwards.
+    pub fn transfer(&mut self, valid_for: Duration) -> Result<String, Error> {
+        let expires_in_ms = valid_for.as_millis().min(MAX_INTEGER.into()) as u64;
+        let offer = self
+            .session
+            .control
+            .call("session.transfer", &json!({"expires_in_ms": expires_in_ms}))?;
+        crate::manifest::read(&offer["transfer_token"])
+    }
+
+    /// Why the arm was stopped, if since the last call an e-stop, a breach, a fault, a takeover or
+    /// this program has done so. A watchdog does not count. Code that restarts motion by itself must ask this first.
     pub fn take_halt(&mut self) -> Option<String> {
         let stops = self.stopper().count();
         let was_asked = std::mem::replace(&mut self.stops_told, stops) != stops;

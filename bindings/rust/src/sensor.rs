@@ -119,7 +119,9 @@ impl Sensor {
         Ok(Self {
             opened: opened.into(),
             source,
-            period: Duration::from_secs_f64((1.0 / granted.rate_hz).min(3600.0)),
+            period: Duration::from_secs_f64(
+                granted.rate_hz.map_or(3600.0, |rate_hz| (1.0 / rate_hz).min(3600.0)),
+            ),
             stale_after: Duration::from_millis(channel.stale_after_ms),
             shared,
             orders: session.control.orders.clone(),

@@ -4,10 +4,11 @@ use crate::connection::{Order, Resumption};
 use crate::control::Control;
 use crate::dial::{Target, remedy};
 use crate::inbox::UNAWAITED_ID;
+use crate::lockstep::Lockstep;
 use crate::manifest::{Arm, items, read};
 use crate::sensor::{self, Declared};
 use crate::transport::{Channels, Transport};
-use crate::{Error, Options, network};
+use crate::{Binding, Error, Options, network};
 use awpd_os::paths;
 use awpd_proto::messages::ChannelGrant;
 use awpd_proto::packed::PROPRIO_MODALITY;
@@ -24,6 +25,7 @@ pub struct Session {
     pub transport: Transport,
     pub sensors: Vec<Declared>,
     pub arm: Arm,
+    pub lockstep: Option<Lockstep>,
     /// In the policy's order.
     pub joint_names: Vec<String>,
 }
@@ -84,9 +86,22 @@ fn find(options: &Options, state_dir: &Path) -> Result<(Target, Option<String>),
     Ok((target, token))
 }
 
+pub fn task(text: &str) -> Value {
+    json!({"content": [{"type": "text", "text": text}]})
+}
+
 fn open_params(options: &Options, manifest: &Value, arm: &Arm) -> Result<Value, Error> {
-    let mut open = json!({"mode": "streaming"});
-    match (options.observe_only, options.gripper) {
+    let mut open = json!({"mode": manifest["time_models"][0]});
+    options.seed.into_iter().for_each(|seed| open["seed"] = seed.into());
+    options.task.iter().for_each(|text| open["task"] = task(text));
+    if let Some(token) = &options.takeover {
+        (open["takeover"], open["transfer_token"]) = (true.into(), token.as_str().into());
+        open["x-awpd.with_gripper"] = options.gripper.into();
+    }
+    if open["mode"] == "lockstep" && !options.observe_only {
+        open["admin"] = json!(["tick", "reset", "snapshot", "restore"]);
+    }
+    match (options.observe_only, options.gripper && options.takeover.is_none()) {
         (true, _) => {}
         (_, false) => open["embodiment"] = arm.embodiment.as_str().into(),
         (_, true) => open["embodiments"] = json!([arm.embodiment, arm.bound_gripper()?.embodiment]),
@@ -106,17 +121,26 @@ pub fn open(options: &Options) -> Result<Session, Error> {
     arm.reorder(&joint_names)?;
     arm.gripper.take_if(|_| !options.gripper);
     let sensors = sensor::declared(&manifest)?;
-    let watchdog =
-        Duration::from_millis(read(&manifest["safety_policy"]["safe_state"]["watchdog_ms"])?);
+    // Lockstep has none.
+    let watchdog = read::<Option<_>>(&manifest["safety_policy"]["safe_state"]["watchdog_ms"])?
+        .map_or(Duration::from_secs(3600), Duration::from_millis);
 
     let ready = control.call("session.open", &open_params(options, &manifest, &arm)?);
     // The session may have opened all the same.
     let ready = ready.inspect_err(|_| control.close_unawaited())?;
     control.ping_interval_ns = watchdog.as_nanos() as u64 / 5;
     control.inbox().fingerprints = network::fingerprints(&ready);
+    let lockstep = Lockstep::of(&manifest, &ready);
+    // Inline, a tick's frames come before its result.
+    let binding = lockstep.as_ref().map_or(options.binding, |_| Some(Binding::Inline));
     // Subscribing comes after choosing a binding, so that no frame is sent inline meanwhile.
     let connected = (|| {
-        let mut transport = Transport::choose(&mut control, &ready, options.binding, arm.shm_lane)?;
+        if options.binding.is_some_and(|asked| Some(asked) != binding) {
+            return Err(Error::Connect(
+                "in lockstep frames go inline; ask for no other binding".into(),
+            ));
+        }
+        let mut transport = Transport::choose(&mut control, &ready, binding, arm.shm_lane)?;
         match &transport.attachment {
             Some(attachment) if options.tune_thread => {
                 awpd_os::clock::tighten_timer_slack();
@@ -124,6 +148,7 @@ pub fn open(options: &Options) -> Result<Session, Error> {
                 let _ = attachment.realtime_cpu.map(awpd_os::cpu::keep_off);
             }
             Some(_) => {}
+            None if lockstep.is_some() => {}
             None => prepare_for_network(&mut control, options, &ready, watchdog, &arm)?,
         }
         let observed = subscribe(&mut control, &arm.observation_channel, options.rate_hz)?;
@@ -136,14 +161,18 @@ pub fn open(options: &Options) -> Result<Session, Error> {
             observation: observed.channel_id,
             command,
             clock_origin_us: read(&ready["x-awpd.clock_origin_us"])?,
-            period_ns: (1e9 / observed.rate_hz) as u64,
+            period_ns: observed.rate_hz.map_or(u64::MAX, |rate_hz| (1e9 / rate_hz) as u64),
         });
+        if lockstep.is_some() {
+            // Its answer follows the first frame, which names the tick.
+            control.call("ping", &json!({"origin_ns": 0}))?;
+        }
         Ok(transport)
     })();
     // Otherwise the arm would stay bound until the reconnect window ends.
     let transport =
         connected.inspect_err(|_: &Error| drop(control.call("session.close", &json!({}))))?;
-    Ok(Session { control, transport, sensors, arm, joint_names })
+    Ok(Session { control, transport, sensors, arm, lockstep, joint_names })
 }
 
 fn prepare_for_network(

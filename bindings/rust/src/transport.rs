@@ -162,13 +162,14 @@ impl Transport {
             return if waits { attachment.wait(channels) } else { attachment.poll(channels) };
         }
         let timeout = if waits { WAIT_MAX } else { Duration::ZERO };
-        let (Header { ts_mono_ns, .. }, payload) =
+        let (Header { ts_mono_ns, tick, .. }, payload) =
             self.slot.take(timeout, Duration::from_nanos(channels.period_ns.saturating_mul(2)))?;
         Some(Observation {
             proprio: Proprio::decode(&payload)?,
             ts_mono_ns,
             clock_origin_us: channels.clock_origin_us,
-            age: self.shared.mailbox.age(ts_mono_ns),
+            tick,
+            age: tick.map_or_else(|| self.shared.mailbox.age(ts_mono_ns), |_| Duration::ZERO),
         })
     }
 

@@ -68,6 +68,10 @@ pub fn show(config: &Config) -> anyhow::Result<()> {
         std::net::SocketAddr::new(network.address, network.port),
         if network.tls { "with" } else { "without" }
     ))?;
+    if let Some(lockstep) = config.lockstep {
+        let authority = serde_json::json!(lockstep.authority);
+        return say(format!("lockstep: {} ms a tick, by {authority}", lockstep.tick_ms));
+    }
     say(format!(
         "watchdogs: session {} ms, stream {} ms; safe state {}",
         config.watchdog_ms,

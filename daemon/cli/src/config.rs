@@ -12,9 +12,11 @@ pub use network::NetworkConfig;
 pub use robot::{DEFAULT_WIDTH_M, RobotConfig};
 
 use anyhow::{Context, anyhow, ensure};
+use awpd_proto::messages::TimeModel;
 use awpd_rt::Scheduling;
 use awpd_shm_layout::MAX_ROBOTS;
-use awpd_world::{Profile, SafeState, Sensor};
+use awpd_shm_layout::arena::Stepper;
+use awpd_world::{Lockstep, OwnTokens, Profile, SafeState, Sensor, Settings, TickAuthority};
 use network::NetworkTable;
 use robot::RobotTable;
 use serde::Deserialize;
@@ -34,6 +36,8 @@ const DAY_MS: u64 = 86_400_000;
 /// A config that has passed every check.
 pub struct Config {
     pub profile: Profile,
+    pub lockstep: Option<Lockstep>,
+    pub records_payloads: bool,
     pub safe_state: SafeState,
     pub requires_approval: Vec<String>,
     pub approval_timeout_ms: u64,
@@ -60,7 +64,8 @@ struct File {
     /// The format of the file. There is one so far, so reading it is the whole check.
     version: Option<Whole<1, 1>>,
     profile: Option<Spanned<Profile>>,
-    mode: Option<Mode>,
+    mode: Option<Spanned<TimeModel>>,
+    lockstep: LockstepTable,
     safety: Safety,
     sessions: Sessions,
     network: NetworkTable,
@@ -72,10 +77,11 @@ struct File {
     tap: Option<Tap>,
 }
 
-#[derive(Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum Mode {
-    Streaming,
+#[derive(Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+struct LockstepTable {
+    tick_ms: Option<Whole<1, { Stepper::CYCLES_MAX }>>,
+    tick_authority: TickAuthority,
 }
 
 #[derive(Default, Deserialize)]
@@ -113,6 +119,7 @@ struct Realtime {
 #[derive(Default, Deserialize)]
 #[serde(default, deny_unknown_fields)]
 struct Audit {
+    payloads: bool,
     min_free_mb: Option<Whole<1, 1_000_000_000>>,
     segment_mb: Option<Whole<1, 1024>>,
 }
@@ -141,6 +148,27 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
 }
 
 impl Config {
+    /// With neither tokens nor a socket.
+    pub fn world(&self) -> Settings {
+        Settings {
+            profile: self.profile,
+            lockstep: self.lockstep,
+            records_payloads: self.records_payloads,
+            tokens: OwnTokens::default(),
+            safe_state: self.safe_state,
+            requires_approval: self.requires_approval.clone(),
+            approval_timeout_ms: self.approval_timeout_ms,
+            watchdog_ms: self.watchdog_ms,
+            stream_watchdog_ms: self.stream_watchdog_ms,
+            max_duration_ms: self.max_duration_ms,
+            heartbeat_interval_ms: self.heartbeat_interval_ms,
+            reconnect_window_ms: self.reconnect_window_ms,
+            sensors: self.sensors.clone(),
+            shm_socket: String::new(),
+            embodiments: self.robots.iter().map(|robot| robot.embodiment.clone()).collect(),
+        }
+    }
+
     pub fn scheduling(&self) -> Scheduling {
         Scheduling {
             priority: self.priority,
@@ -160,7 +188,8 @@ pub fn load(path: Option<&Path>) -> anyhow::Result<Config> {
 fn parse(source: &Source) -> anyhow::Result<Config> {
     let File {
         profile,
-        mode: None | Some(Mode::Streaming),
+        mode,
+        lockstep,
         safety,
         sessions,
         network,
@@ -192,6 +221,20 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
         return Err(source
             .error(profile.span(), r#"`profile` "core" is for simulated robots; use "robotics""#));
     }
+    let mode = mode.filter(|mode| *mode.get_ref() == TimeModel::Lockstep);
+    if let Some(mode) = &mode {
+        let mut drivers = robots.iter().filter_map(|robot| robot.driver.as_ref());
+        if !drivers.all(|driver| matches!(driver, awpd_drivers::Options::Sim(_)))
+            || !sensor.is_empty()
+        {
+            let why = r#"lockstep needs driver = "sim" and no [[sensor]], since anything else keeps its own time"#;
+            return Err(source.error(mode.span(), why));
+        }
+    }
+    let lockstep = mode.map(|_| Lockstep {
+        tick_ms: lockstep.tick_ms.map_or(20, |ms| ms.0),
+        authority: lockstep.tick_authority,
+    });
     let watchdog_ms = safety.watchdog_ms.map_or(2000, |ms| ms.get_ref().0);
     if let Some(window) =
         sessions.reconnect_window_ms.as_ref().filter(|window| window.get_ref().0 < watchdog_ms)
@@ -215,9 +258,11 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
         .map(|robot| &mut robot.embodiment.model)
         .filter(|model| model.jaw.is_none())
     {
-        model.parks_as_safe_state = safety.safe_state == SafeState::Park;
+        model.parks_as_safe_state = safety.safe_state == SafeState::Park && lockstep.is_none();
     }
     Ok(Config {
+        lockstep,
+        records_payloads: audit.payloads,
         safe_state: safety.safe_state,
         requires_approval: safety
             .requires_approval

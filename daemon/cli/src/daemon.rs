@@ -6,11 +6,13 @@ mod metrics;
 mod operator_server;
 mod recorder;
 mod robots;
+mod signals;
 mod state_dir;
 mod supervisor;
 mod timings;
 mod watchdog;
 
+pub use signals::catch as catch_estop_signals;
 pub use state_dir::{AUDIT_DIR, create_once};
 pub use timings::Timings;
 
@@ -20,14 +22,13 @@ use crate::operator::Offer;
 use crate::status::BusAddress;
 use anyhow::{Context, bail};
 use attachments::Attacher;
-use awpd_control::NS_PER_MS;
-use awpd_control::cycle::Watchdogs;
 use awpd_gateway::link::{Network, Setup};
 use awpd_os::lock;
 use awpd_os::mapping::Mapping;
 use awpd_os::paths;
 use awpd_rt::{Engine, Orders, Ports, Prepared, Privileges, Scheduling};
 use awpd_shm_layout::arena::Arena;
+use awpd_world::OwnTokens;
 use latch::Latch;
 use operator_server::Overview;
 use state_dir::StateDir;
@@ -44,10 +45,14 @@ const CERTIFICATE_INTERVAL: Duration = Duration::from_secs(1);
 
 pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::Result<()> {
     let terminating = crate::catch_termination()?;
+    let estop_signals = signals::catch()?;
     let state =
         StateDir::claim(state_dir).with_context(|| format!("state directory {state_dir:?}"))?;
     let scheduling = config.scheduling();
-    awpd_os::cpu::keep_off(scheduling.cpu)?;
+    let is_real_time = config.lockstep.is_none();
+    if is_real_time {
+        awpd_os::cpu::keep_off(scheduling.cpu)?;
+    }
     let orders = Arc::<Orders>::default();
     let latch = Latch::open(&state, orders.clone())?;
     let (tcp, udp) =
@@ -58,20 +63,18 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     let (arena, arena_fd) = Mapping::<Arena>::create("awpd-arena")?;
     let arena = Arc::new(arena);
 
-    let watchdogs = Watchdogs {
-        session_ns: config.watchdog_ms * NS_PER_MS,
-        stream_ns: config.stream_watchdog_ms * NS_PER_MS,
-    };
     let robots = robots::connect(&mut config.robots, &state.path, scheduling)?;
     let healths = robots.iter().map(|robot| robot.driver.health()).collect();
     let (
         engine,
         Ports { new_attachments, disturbances, mut retired_attachments, mut timings, traces },
-    ) = Engine::new(robots, watchdogs, arena.clone(), orders.clone());
+    ) = Engine::new(robots, awpd_offline::rules(&config.world()), arena.clone(), orders.clone());
     let embodiments = config.robots.iter().map(|robot| robot.embodiment.clone()).collect();
     let prepared = Prepared::new(engine, scheduling)?;
     let privileges = prepared.privileges;
-    check_privileges(&config, privileges, scheduling)?;
+    if is_real_time {
+        check_privileges(&config, privileges, scheduling)?;
+    }
     // Without it, waking from a deep sleep state adds tens of microseconds.
     let _wake_latency = awpd_os::cpu::hold_wake_latency();
 
@@ -101,6 +104,7 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     lock(&overview.gateway.tokens).list = crate::tokens::load(&state.path)?;
     *lock(&overview.gateway.certificate) = certificates.current()?;
     keep_certificate_current(certificates, overview.gateway.clone())?;
+    signals::obey(estop_signals, overview.clone())?;
     let fds = [arena_fd, tcp.into(), udp.into(), control.into(), shm.into()];
     let mut supervisor =
         Supervisor::new(setup, fds, arena, orders.clone(), attacher, overview.gateway.clone());
@@ -198,6 +202,7 @@ fn offer(world: &awpd_world::Settings) -> Offer {
     let ([action_types, channels], embodiments) = (world.names(), world.embodiments.clone());
     Offer {
         embodiments,
+        is_lockstep: world.lockstep.is_some(),
         sensors: world.sensors.clone(),
         action_types,
         channels,
@@ -256,25 +261,17 @@ fn check_privileges(
 fn gateway_setup(config: &Config, state: &StateDir, address: SocketAddr) -> Setup {
     Setup {
         world: awpd_world::Settings {
-            profile: config.profile,
-            agent_token: state.agent_token.clone(),
-            approver_token: state.approver_token.clone(),
-            safe_state: config.safe_state,
-            requires_approval: config.requires_approval.clone(),
-            approval_timeout_ms: config.approval_timeout_ms,
-            watchdog_ms: config.watchdog_ms,
-            stream_watchdog_ms: config.stream_watchdog_ms,
-            max_duration_ms: config.max_duration_ms,
-            heartbeat_interval_ms: config.heartbeat_interval_ms,
-            reconnect_window_ms: config.reconnect_window_ms,
-            sensors: config.sensors.clone(),
+            tokens: OwnTokens {
+                agent: state.agent_token.clone(),
+                approver: state.approver_token.clone(),
+            },
             shm_socket: state
                 .path
                 .join(paths::AGENTS_DIR)
                 .join(paths::SHM_SOCKET)
                 .display()
                 .to_string(),
-            embodiments: config.robots.iter().map(|robot| robot.embodiment.clone()).collect(),
+            ..config.world()
         },
         audit: awpd_gateway::audit::Settings {
             dir: state.path.join(AUDIT_DIR),

@@ -53,6 +53,7 @@ pub fn run(
     let scratch = scratch.transpose()?;
     let state_dir = scratch.as_ref().map_or(state_dir, |(daemon, _)| daemon.state_dir());
     let offer = operator::offer(state_dir)?;
+    ensure!(!offer.is_lockstep, "the evidence is of real time; use mode = \"streaming\"");
     offer.embodiments.iter().try_for_each(confirm)?;
     let arms =
         offer.embodiments.iter().enumerate().filter(|(_, arm)| arm.kind == EmbodimentKind::Arm);

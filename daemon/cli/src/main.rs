@@ -16,6 +16,8 @@ mod kick;
 mod logging;
 mod manuals;
 mod operator;
+mod replay;
+mod scenarios;
 mod scratch;
 mod sensor;
 mod status;
@@ -102,6 +104,10 @@ enum Command {
     Approve(approve::Arguments),
     /// Measure how the limits and watchdogs react, and write the Robotics profile's report
     Evidence(evidence::Arguments),
+    /// Run recorded sessions again, and name the first difference
+    Replay(audit::Logs),
+    /// Run scripted failures against a simulated world, and show what its agents saw
+    Scenarios(scenarios::Arguments),
     /// Work with the audit log
     #[command(subcommand)]
     Audit(AuditCommand),
@@ -121,6 +127,8 @@ enum AuditCommand {
         /// The audit directory [default: `audit` in the state directory]
         dir: Option<PathBuf>,
     },
+    /// Write recorded sessions as MCAP, or as a LeRobot dataset
+    Export(audit::Export),
 }
 
 fn main() -> ExitCode {
@@ -162,6 +170,9 @@ fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
         Command::Audit(AuditCommand::Verify { dir }) => {
             audit::verify(&dir.unwrap_or(state_dir.join(daemon::AUDIT_DIR)))
         }
+        Command::Audit(AuditCommand::Export(export)) => audit::export(&state_dir, export),
+        Command::Replay(logs) => replay::run(&state_dir, &logs),
+        Command::Scenarios(arguments) => scenarios::run(arguments),
         Command::Init { urdf, tip } => init::print(&urdf, tip.as_deref()),
         Command::Disturb(arguments) => disturb::run(&state_dir, arguments),
         Command::Token(command) => tokens::run(&state_dir, command),
@@ -170,6 +181,8 @@ fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
         Command::Gateway => {
             // The main process says when to exit, once the robots are at rest.
             catch_termination()?;
+            // `pkill -USR1 awpd` reaches this process too.
+            let _ignored = daemon::catch_estop_signals()?;
             awpd_gateway::run(std::io::stdin().as_fd().try_clone_to_owned()?.into())
         }
         Command::DemoPolicy => demo::policy(&state_dir),

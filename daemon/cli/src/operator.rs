@@ -31,6 +31,7 @@ pub enum Request {
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Offer {
     pub embodiments: Vec<Embodiment>,
+    pub is_lockstep: bool,
     pub sensors: Vec<Sensor>,
     pub action_types: Vec<String>,
     pub channels: Vec<String>,

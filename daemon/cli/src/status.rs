@@ -17,6 +17,8 @@ pub struct Status {
     pub gateway_pid: Option<u32>,
     /// `estop`, `offline`, `moving` or `idle`, the first that applies to any robot.
     pub state: String,
+    /// `streaming` or `lockstep`.
+    pub mode: String,
     pub cycle: u64,
     pub overruns: u64,
     /// Whether priority, pinning and locked memory were all granted.
@@ -149,6 +151,7 @@ pub fn show(status: &Status, json: bool) -> anyhow::Result<()> {
     }
     let row = |name: &str, text: String| say(format!("{name:13} {text}"));
     row("state", status.state.clone())?;
+    row("mode", status.mode.clone())?;
     row("connect to", status.connection_string.clone())?;
     row("console", status.console_url.clone())?;
     let gateway = status.gateway_pid.map_or("restarting".into(), |pid| pid.to_string());

@@ -6,12 +6,13 @@
 use crate::model::TorqueLimits;
 use crate::stop::Motion;
 use crate::{Joints, PERIOD_S};
+use serde::{Deserialize, Serialize};
 
 /// The share of the greatest stiffness and damping with which a stopped arm is held.
 const HOLD_SHARE: f64 = 0.5;
 const RESTING_RADPS: f64 = 0.02;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Gains {
     pub stiffness_nmprad: Joints,
     pub damping_nmsprad: Joints,
@@ -28,6 +29,7 @@ impl Gains {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Compliance {
     pub gains: Gains,
     /// Added to the command while holding, so that stiffening does not pull the arm to its target.

@@ -8,10 +8,13 @@
 //! 4. [`Cycle::step`], and writes its command to the driver;
 //! 5. [`Cycle::finish`], and takes the state and the facts.
 
+mod checkpoint;
 mod requests;
 mod sensing;
 mod setpoints;
 mod stopping;
+
+pub use checkpoint::Checkpoint;
 
 use crate::Joints;
 use crate::chunk::Player;
@@ -26,6 +29,7 @@ use arrayvec::ArrayVec;
 use awpd_shm_layout::records::{
     Asked, Fact, FactKind, Finding, Phase, RobotState, SetpointKind, StopCause, Verdict,
 };
+use serde::{Deserialize, Serialize};
 use stopping::Settling;
 
 /// What a driver has to report in one cycle.
@@ -40,10 +44,11 @@ pub enum Reading {
 }
 
 /// The standing orders from outside the cycle.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Signals {
     pub estop: bool,
     /// A condition under which nothing may move, or [`StopCause::None`].
+    #[serde(with = "crate::tape::plain")]
     pub inhibit: StopCause,
     /// The gateway's stop word.
     pub stops: u64,
@@ -52,7 +57,7 @@ pub struct Signals {
     pub holder_heard_ns: u64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Watchdogs {
     pub session_ns: u64,
     pub stream_ns: u64,
@@ -151,6 +156,15 @@ impl Cycle {
         self.epoch
     }
 
+    pub fn signals(&self) -> &Signals {
+        &self.signals
+    }
+
+    /// The last one. `None` while the robot takes no commands.
+    pub fn command(&self) -> Option<&Command> {
+        self.limiter.as_ref().map(Limiter::command)
+    }
+
     /// How far open a gripper is measured to be.
     pub fn opening(&self) -> Option<f64> {
         self.model.opening(&self.state)
@@ -222,13 +236,18 @@ impl Cycle {
             }
             (Advance::Blocked, _) => self.stop(now_ns, StopCause::PathBlocked, Finding::default()),
         }
-        self.limiter.as_ref().map(Limiter::command)
+        self.command()
     }
 
     /// The bookkeeping that need not delay the command.
     pub fn finish(&mut self) {
         self.tally_verdict();
         self.settle();
+        self.describe();
+    }
+
+    /// Brings the state in line with the task and the limiter.
+    fn describe(&mut self) {
         self.note_asked();
         if let Some(limiter) = &self.limiter {
             self.state.commanded_q = limiter.command().q.into();

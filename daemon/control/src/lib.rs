@@ -22,6 +22,7 @@ pub mod posture;
 mod steer;
 mod stop;
 pub mod stream;
+pub mod tape;
 mod upsample;
 pub mod urdf;
 

@@ -8,9 +8,10 @@
 use crate::model::{MAX_GUARDS, Model};
 use crate::stop::{Motion, Stop};
 use crate::{Joints, PERIOD_S, Vector3, clearance};
+use serde::{Deserialize, Serialize};
 
-/// A motion that has passed the limiter. Drivers take nothing else, and nothing else can make one.
-#[derive(Clone, Copy, Debug)]
+/// A motion that has passed the limiter. Drivers take nothing else.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Command {
     motion: Motion,
     torque_nm: Option<Joints>,
@@ -38,6 +39,7 @@ impl std::ops::Deref for Command {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Limiter {
     command: Command,
     /// Where the command puts each guarded point.

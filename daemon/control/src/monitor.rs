@@ -5,6 +5,7 @@ use crate::chain::Tip;
 use crate::envelope::MAX_WALLS;
 use crate::model::{MAX_GUARDS, Model};
 use awpd_shm_layout::records::{Finding, StopCause};
+use serde::{Deserialize, Serialize};
 
 /// One measurement of every joint.
 #[derive(Clone, Copy, Debug, Default)]
@@ -17,7 +18,7 @@ pub struct Sample {
 }
 
 /// How a driver measures.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Sensing {
     pub period_ns: u64,
     /// One step of an encoder.
@@ -39,6 +40,7 @@ pub const RANGE_TOLERANCE: f64 = 0.01;
 pub const SPEED_TOLERANCE: f64 = 1.15;
 
 /// Remembers how far outside the robot already was. That excess may shrink, and not grow again.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Monitor {
     range_excess: Joints,
     wall_excess_m: [[f64; MAX_WALLS]; MAX_GUARDS],

@@ -9,9 +9,10 @@
 
 use crate::Joints;
 use crate::model::Rates;
+use serde::{Deserialize, Serialize};
 
 /// Position, velocity and acceleration of every joint.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Motion {
     pub q: Joints,
     pub dq: Joints,
@@ -138,14 +139,14 @@ impl Braking {
 }
 
 /// A stretch of constant jerk.
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Phase {
     pub start: Motion,
     pub jerk: Joints,
     pub duration_s: f64,
 }
 
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub struct Stop {
     pub phases: [Phase; 3],
     pub rest: Joints,

@@ -97,6 +97,19 @@ pub trait Driver: Send {
         false
     }
 
+    /// For a simulated robot that has any randomness.
+    fn seed(&mut self, _seed: u64) {}
+
+    /// Its whole state. This and `restore` are called only in lockstep, and so may allocate.
+    fn save(&self) -> Vec<u8> {
+        Vec::new()
+    }
+
+    /// False if `saved` is not from `save`.
+    fn restore(&mut self, _saved: &[u8]) -> bool {
+        false
+    }
+
     /// A real robot ignores this.
     fn disturb(&mut self, _disturbance: &Disturbance) {}
 

@@ -4,7 +4,7 @@
 use crate::{Command, Disturbance, Driver, EndState, Profile, Reading, Sample, Sensing};
 use awpd_control::model::Model;
 use awpd_control::{Joints, NS_PER_MS, PERIOD_NS, PERIOD_S, joints};
-use serde::Deserialize;
+use serde::{Deserialize, Serialize};
 
 /// The time constant of each joint's position loop.
 const LAG_S: f64 = 0.008;
@@ -13,6 +13,8 @@ const FULL_TORQUE_RADPS2: f64 = 12.5;
 const FRICTION_PER_S: f64 = 1.0;
 /// How long a push is felt as a force.
 const FORCE_CYCLES: u32 = 100;
+/// More could read as a breach of a wall.
+const NOISE_MAX: f64 = 0.001;
 const FAULT_NAMES: [&str; 3] =
     ["its own e-stop is pressed", "a motor is too hot", "its drives refuse to enable"];
 
@@ -21,10 +23,15 @@ const FAULT_NAMES: [&str; 3] =
 pub struct Options {
     /// A weight that gravity compensation does not know of, as a torque on each joint.
     pub load_nm: Vec<f64>,
+    /// Each measured position is off by up to this much, evenly and at random.
+    pub noise_rad: f64,
 }
 
 impl Options {
     pub fn check(&self, model: &Model) -> Result<(), String> {
+        if !(0.0..=NOISE_MAX).contains(&self.noise_rad) {
+            return Err(format!("`sim.noise_rad` must be from 0 to {NOISE_MAX}"));
+        }
         let count = model.joints.len();
         let fits = self.load_nm.is_empty()
             || self.load_nm.len() == count && self.load_nm.iter().all(|load| load.abs() <= 1e6);
@@ -33,6 +40,7 @@ impl Options {
 }
 
 /// Advances by exactly one period with each command, however late the cycle is.
+#[derive(Serialize, Deserialize)]
 pub struct Sim {
     q: Joints,
     dq: Joints,
@@ -45,6 +53,23 @@ pub struct Sim {
     jammed: Option<usize>,
     fault: Option<u32>,
     force: (f64, u32),
+    noise: Noise,
+}
+
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+struct Noise {
+    size: f64,
+    joints: usize,
+    seed: u64,
+}
+
+impl Noise {
+    fn added_to(&mut self, mut q: Joints) -> Joints {
+        let mut random = fastrand::Rng::with_seed(self.seed);
+        q.iter_mut().take(self.joints).for_each(|q| *q += self.size * (2.0 * random.f64() - 1.0));
+        self.seed = random.get_seed();
+        q
+    }
 }
 
 impl Sim {
@@ -57,6 +82,11 @@ impl Sim {
                 if torque_nm > 0.0 { FULL_TORQUE_RADPS2 / torque_nm } else { 0.0 }
             }),
             load_nm: joints(&options.load_nm),
+            noise: Noise {
+                size: options.noise_rad,
+                joints: if options.noise_rad > 0.0 { model.joints.len() } else { 0 },
+                seed: 0,
+            },
             ..Self::without_lag(model.home)
         }
     }
@@ -73,6 +103,7 @@ impl Sim {
             jammed: None,
             fault: None,
             force: (0.0, 0),
+            noise: Noise::default(),
         }
     }
 
@@ -122,7 +153,12 @@ impl Driver for Sim {
         *cycles = cycles.saturating_sub(1);
         let force_n = Some(if *cycles > 0 { *force_n } else { 0.0 });
         self.fault.map_or(
-            Reading::Sample(Sample { taken_ns: now_ns, q: self.q, dq: self.dq, force_n }),
+            Reading::Sample(Sample {
+                taken_ns: now_ns,
+                q: self.noise.added_to(self.q),
+                dq: self.dq,
+                force_n,
+            }),
             Reading::Fault,
         )
     }
@@ -138,9 +174,22 @@ impl Driver for Sim {
     }
 
     fn reset(&mut self, q: &Joints) -> bool {
-        let Self { catch_up, inverse_inertia, load_nm, .. } = *self;
-        *self = Self { catch_up, inverse_inertia, load_nm, ..Self::without_lag(*q) };
+        let Self { catch_up, inverse_inertia, load_nm, noise, .. } = *self;
+        *self = Self { catch_up, inverse_inertia, load_nm, noise, ..Self::without_lag(*q) };
         true
+    }
+
+    fn seed(&mut self, seed: u64) {
+        self.noise.seed = seed;
+    }
+
+    fn save(&self) -> Vec<u8> {
+        postcard::to_stdvec(self).unwrap_or_default()
+    }
+
+    fn restore(&mut self, saved: &[u8]) -> bool {
+        let fits = |sim: &Self| sim.jammed.is_none_or(|joint| joint < awpd_control::MAX_JOINTS);
+        postcard::from_bytes(saved).ok().filter(fits).map(|sim| *self = sim).is_some()
     }
 
     fn disturb(&mut self, disturbance: &Disturbance) {

@@ -6,8 +6,12 @@
 mod archive;
 mod chain;
 mod record;
+mod source;
 pub mod verify;
 mod writer;
+
+pub use record::redacted;
+pub use source::Source;
 
 use anyhow::Context;
 use awpd_os::mapping::Mapping;
@@ -15,7 +19,7 @@ use awpd_shm_layout::arena::{Arena, Journal};
 use awpd_shm_layout::records::GatewayReport;
 use awpd_shm_layout::ring::{Consumer, Position};
 use awpd_world::AuditHealth;
-use awpd_world::audit::{Body, Event, Payload};
+use awpd_world::audit::{Body, Event, Kept, Payload};
 use serde::{Deserialize, Serialize};
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
@@ -26,6 +30,8 @@ use std::time::Duration;
 const BACKLOG_STALLED_BYTES: u64 = 32 << 20;
 /// and past this no more messages are read.
 const BACKLOG_MAX_BYTES: u64 = 64 << 20;
+/// Past this, lockstep waits.
+const BACKLOG_BEHIND_BYTES: u64 = 4 << 20;
 const FINISH_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -52,9 +58,12 @@ impl Item {
             Self::Event(Event { body: Body::Message(text), .. }) => text.len(),
             Self::Event(Event {
                 body:
-                    Body::Frame { payload: Payload::Bytes(bytes), .. } | Body::Garbage { bytes, .. },
+                    Body::Frame { payload: Payload::Bytes(bytes), .. }
+                    | Body::Garbage { bytes, .. }
+                    | Body::Sample { kept: Kept::Payload(bytes) | Kept::Jpeg(bytes), .. },
                 ..
             }) => bytes.len(),
+            Self::Event(Event { body: Body::Tape { bytes, .. }, .. }) => bytes.len(),
             _ => 0,
         };
         (size_of::<Self>() + held) as u64
@@ -127,6 +136,10 @@ impl Log {
         } else {
             AuditHealth::Good
         }
+    }
+
+    pub fn is_behind(&self) -> bool {
+        self.gauges.backlog_bytes.load(Relaxed) > BACKLOG_BEHIND_BYTES
     }
 
     pub fn is_overfull(&self) -> bool {

@@ -1,5 +1,8 @@
 //! Joins the world to the arena, the connections and the audit log.
 
+mod stepping;
+
+use crate::ArenaEnd;
 use crate::audit::{self, Log};
 use crate::link::{Overview, ToMain, Tokens};
 use crate::outbox::{Item, Outbox};
@@ -8,14 +11,10 @@ use crate::sensors::{Report, Sensors};
 use awpd_os::clock::now_ns;
 use awpd_os::mapping::Mapping;
 use awpd_os::socket;
-use awpd_proto::frame;
-use awpd_shm_layout::MAX_ROBOTS;
-use awpd_shm_layout::arena::{Arena, MAX_RECORD_BYTES, TAG_FACT, TAG_FRAME, TAG_REQUEST};
-use awpd_shm_layout::records::{self, Fact, FrameNote, GatewayReport, Grant};
-use awpd_shm_layout::ring::{Consumer, Producer};
-use awpd_shm_layout::slot::Seen;
-use awpd_world::audit::{Body, Direction, Event, Payload};
-use awpd_world::{Binding, ConnectionId, Order, OutFrame, Output, SessionId, Settings, World};
+use awpd_shm_layout::arena::Arena;
+use awpd_shm_layout::records::GatewayReport;
+use awpd_world::audit::{Body, Event};
+use awpd_world::{Binding, ConnectionId, OutFrame, Output, Settings, World};
 use futures_util::FutureExt;
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
@@ -44,7 +43,7 @@ pub async fn next_input<T>(hub: &SharedHub, input: impl Future<Output = T>) -> T
     match input.as_mut().now_or_never() {
         Some(waiting) => waiting,
         None => {
-            hub.borrow_mut().pass_setpoints();
+            hub.borrow_mut().robots.pass_setpoints();
             input.await
         }
     }
@@ -52,17 +51,11 @@ pub async fn next_input<T>(hub: &SharedHub, input: impl Future<Output = T>) -> T
 
 pub struct Hub {
     world: World,
-    arena: Arc<Mapping<Arena>>,
+    robots: ArenaEnd,
     log: Log,
     link: Rc<UnixStream>,
     pub sensors: Sensors,
-    /// For each robot, the newest that has not been passed on.
-    setpoints: [Option<Vec<u8>>; MAX_ROBOTS],
-    journal: Consumer,
-    record_buffer: Box<[u8]>,
-    requests: Producer,
-    states_seen: Vec<Seen>,
-    states_read: u64,
+    pub stepping: stepping::Stepping,
     /// Each with the count of states and the time at which it was deferred.
     deferred: VecDeque<(audit::Item, u64, u64)>,
     outboxes: HashMap<ConnectionId, Rc<Outbox>>,
@@ -84,23 +77,17 @@ impl Hub {
         sensors: Sensors,
         link: Rc<UnixStream>,
     ) -> SharedHub {
-        arena.grants.iter().for_each(|grant| grant.write_record(&Grant::default()));
-        let stops = arena.lanes.each_ref().map(|lane| lane.stops.load());
         let entropy = Box::new(|bytes: &mut [u8]| {
             getrandom::fill(bytes).expect("Linux always has random bytes")
         });
+        let (robots, world) = ArenaEnd::new(arena, settings, entropy, now_ns());
         let mut hub = Self {
-            states_seen: vec![Seen::default(); settings.embodiments.len()],
-            world: World::new(settings, &stops, entropy, now_ns()),
-            journal: arena.journal.consumer(),
-            requests: arena.requests.producer(),
-            arena,
+            world,
+            robots,
             log,
             link,
             sensors,
-            setpoints: Default::default(),
-            record_buffer: vec![0; MAX_RECORD_BYTES].into(),
-            states_read: 0,
+            stepping: stepping::Stepping::default(),
             deferred: VecDeque::from([(audit::Item::CloseRecovered, 0, now_ns())]),
             outboxes: HashMap::new(),
             relays: HashMap::new(),
@@ -128,10 +115,8 @@ impl Hub {
 
     /// Gives the world one input, after everything that the robots have reported so far.
     pub fn with_world<T>(&mut self, act: impl FnOnce(&mut World, u64) -> T) -> T {
-        let facts = self.read_journal();
-        self.read_states();
+        self.read_robots();
         let now_ns = now_ns();
-        facts.iter().for_each(|fact| self.world.handle_fact(now_ns, fact));
         for (id, relay) in &mut self.relays {
             for frame in relay.read() {
                 self.world.handle_binary(now_ns, *id, &frame);
@@ -139,14 +124,17 @@ impl Hub {
             }
         }
         let outcome = act(&mut self.world, now_ns);
+        if self.world.is_lockstep() {
+            self.take_steps(now_ns);
+        }
         let wake_ns = self.world.send_frames(now_ns);
         let wake_ns = if now_ns < self.relayed_ns + RELAY_POLLING_NS { 0 } else { wake_ns };
-        if self.arena.wake_at_ns.load() != wake_ns {
-            self.arena.wake_at_ns.store(wake_ns);
+        if self.robots.arena.wake_at_ns.load() != wake_ns {
+            self.robots.arena.wake_at_ns.store(wake_ns);
         }
         self.carry_out(now_ns);
         if self.relayed_ns == now_ns {
-            self.pass_setpoints();
+            self.robots.pass_setpoints();
         }
         self.offer_sensor_orders(now_ns);
         outcome
@@ -168,10 +156,8 @@ impl Hub {
         })
     }
 
-    fn pass_setpoints(&mut self) {
-        for (setpoint, lane) in self.setpoints.iter_mut().zip(&self.arena.lanes) {
-            setpoint.take().inspect(|frame| lane.setpoint.write(frame));
-        }
+    pub fn is_lockstep(&self) -> bool {
+        self.world.is_lockstep()
     }
 
     fn offer_sensor_orders(&mut self, now_ns: u64) {
@@ -189,12 +175,18 @@ impl Hub {
 
     pub fn take_sensor_report(&mut self, report: Report) {
         match report {
-            Report::Frames { feed, wants, payload_sha256, payload } => {
+            Report::Frames { feed, wants, payload_sha256, payload, kept } => {
                 self.sensors.reopen(feed);
                 self.with_world(|world, now_ns| {
                     for want in wants {
                         let payload = payload.clone().filter(|_| want.binding != Binding::Shm);
-                        world.handle_sensor_frame(now_ns, &want, payload_sha256, payload);
+                        world.handle_sensor_frame(
+                            now_ns,
+                            &want,
+                            payload_sha256,
+                            payload,
+                            kept.clone(),
+                        );
                     }
                 });
             }
@@ -222,7 +214,7 @@ impl Hub {
     }
 
     pub fn tick(&mut self) {
-        self.arena.heartbeat.increment();
+        self.robots.arena.heartbeat.increment();
         let unix_ns =
             SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i128;
         let health = self.log.health();
@@ -230,17 +222,19 @@ impl Hub {
         let is_due = |(item, states, since_ns): &mut (_, u64, u64)| {
             let awaits_sensor =
                 matches!(item, audit::Item::Event(event) if self.sensors.may_report(event.session));
-            (self.states_read >= *states + STATES_BEFORE_CLOSE && !awaits_sensor)
+            (self.robots.states_read >= *states + STATES_BEFORE_CLOSE && !awaits_sensor)
                 || now_ns() >= *since_ns + CLOSE_WAIT_MAX_NS
         };
         while let Some((item, ..)) = self.deferred.pop_front_if(is_due) {
             self.log.push(item);
         }
-        self.log.release_journal(&self.arena, &self.journal);
+        self.log.release_journal(&self.robots.arena, &self.robots.journal);
         let counters = self.world.counters();
-        self.arena.report.write_record(&GatewayReport {
+        self.robots.arena.report.write_record(&GatewayReport {
             malformed_messages: counters.malformed_messages + self.unreadable_messages,
-            dropped_frames: counters.dropped_frames + self.report.dropped_frames,
+            dropped_frames: counters.dropped_frames
+                + self.report.dropped_frames
+                + self.robots.refused_frames,
             ..self.log.report(self.report)
         });
     }
@@ -251,61 +245,19 @@ impl Hub {
     }
 
     pub fn finish_audit(&mut self) {
-        self.read_journal();
+        self.read_robots();
         self.deferred.drain(..).for_each(|(item, ..)| self.log.push(item));
         self.log.push(audit::Item::Finish);
     }
 
-    /// Audits the frames, and returns the facts.
-    fn read_journal(&mut self) -> Vec<Fact> {
-        let mut facts = Vec::new();
-        while let Ok(Some((tag, record))) =
-            self.journal.pop(&self.arena.journal, &mut self.record_buffer)
-        {
-            if tag == TAG_FACT {
-                facts.extend(records::split::<Fact>(record).map(|(fact, _)| fact));
-            } else if let (TAG_FRAME, Some((note, bytes))) =
-                (tag, records::split::<FrameNote>(record))
-            {
-                let (session, binding) = (SessionId(note.session), Binding::Shm);
-                let direction =
-                    if note.from_agent == 0 { Direction::World } else { Direction::Agent };
-                let body = match frame::decode(bytes) {
-                    Ok((header, payload)) => {
-                        self.world.handle_shm_frame(session, note.session_ns, direction, &header);
-                        Body::Frame {
-                            binding,
-                            header,
-                            payload: Payload::Bytes(payload.into()),
-                            verdict: note.verdict,
-                        }
-                    }
-                    Err(_) => Body::Garbage { binding, bytes: bytes.into() },
-                };
-                self.report.dropped_frames += u64::from(note.verdict.is_refusal());
-                self.log.push(audit::Item::Event(Event {
-                    session,
-                    ts_mono_ns: note.session_ns,
-                    direction,
-                    body,
-                }));
-            }
-        }
-        facts
-    }
-
-    fn read_states(&mut self) {
-        for (robot, (seen, lane)) in self.states_seen.iter_mut().zip(&self.arena.lanes).enumerate()
-        {
-            if let Ok(state) = lane.state.read_record(seen) {
-                self.world.handle_state(now_ns(), robot, &state);
-                self.states_read += u64::from(robot == 0);
-            }
-        }
+    fn read_robots(&mut self) {
+        self.robots
+            .report(&mut self.world, now_ns, |event| self.log.push(audit::Item::Event(event)));
     }
 
     fn carry_out(&mut self, began_ns: u64) {
         while let Some(output) = self.world.poll_output() {
+            let Some(output) = self.robots.carry_out(output) else { continue };
             match output {
                 Output::Text(id, text) => self.push(id, Item::Text(text)),
                 Output::Frame(id, mut frame) => match self.relays.get_mut(&id) {
@@ -317,21 +269,21 @@ impl Hub {
                     None => self.push(id, Item::Frame(frame)),
                 },
                 Output::Close(id, code, reason) => self.push(id, Item::Close(code, reason)),
-                Output::Order(robot, order) => self.order(robot, order),
                 Output::Admitted(session) => {
                     self.world.handle_admission_time(session, now_ns() - began_ns)
                 }
                 Output::Roster(roster) => self.tell_main(&ToMain::Roster(roster)),
-                Output::EStop => self.arena.estops.increment(),
-                Output::Grant(place, grant) => self.arena.grants[place].write_record(&grant),
-                Output::Audit(event @ Event { body: Body::Close(_), .. }) => {
+                Output::Audit(event @ Event { body: Body::Close(_), .. })
+                    if !self.world.is_lockstep() =>
+                {
                     self.deferred.push_back((
                         audit::Item::Event(event),
-                        self.states_read,
+                        self.robots.states_read,
                         began_ns,
                     ));
                 }
                 Output::Audit(event) => self.log.push(audit::Item::Event(event)),
+                Output::Order(..) | Output::EStop | Output::Grant(..) => {}
             }
         }
     }
@@ -339,32 +291,6 @@ impl Hub {
     fn push(&self, id: ConnectionId, item: Item) {
         if let Some(outbox) = self.outboxes.get(&id) {
             outbox.push(item);
-        }
-    }
-
-    fn order(&mut self, robot: usize, order: Order) {
-        let lane = &self.arena.lanes[robot];
-        match order {
-            Order::Holder(session) => lane.holder.store(session),
-            Order::HolderHeard { now_ns } => lane.holder_heard_ns.store(now_ns),
-            Order::StopWord(value) => {
-                self.setpoints[robot] = None;
-                lane.stops.store(value);
-            }
-            Order::Setpoint(frame) => self.setpoints[robot] = Some(frame),
-            Order::Request(request, knots) => {
-                self.setpoints[robot] = None;
-                // The ring fills only if the real-time thread is frozen. The action then times out.
-                let pushed = self.requests.push(
-                    &self.arena.requests,
-                    TAG_REQUEST,
-                    bytemuck::bytes_of(&request),
-                    &knots,
-                );
-                if pushed.is_err() {
-                    tracing::error!("the real-time thread is taking no requests");
-                }
-            }
         }
     }
 }

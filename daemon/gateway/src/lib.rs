@@ -4,6 +4,7 @@
 //! one order. Whatever might block (the disk, the doorbell, the link) or take long (a
 //! sensor's frames) has a thread of its own.
 
+mod arena_end;
 mod attach;
 pub mod audit;
 mod handshake;
@@ -22,6 +23,7 @@ mod throttle;
 mod websocket;
 mod webtransport;
 
+pub use arena_end::ArenaEnd;
 pub use sandbox::can_be_confined;
 
 use anyhow::Context;
@@ -56,7 +58,7 @@ pub fn run(link: UnixStream) -> anyhow::Result<()> {
         <[OwnedFd; 5]>::try_from(fds).ok().context("the set-up lacks descriptors")?;
     sandbox::enter(&setup.audit.dir).context("cannot drop the gateway's privileges")?;
     let arena = Arc::new(Mapping::<Arena>::open(arena, Access::ReadWrite)?);
-    let secrets = vec![setup.world.agent_token.clone(), setup.world.approver_token.clone()];
+    let secrets = vec![setup.world.tokens.agent.clone(), setup.world.tokens.approver.clone()];
     let (log, writer) = audit::start(setup.audit, secrets, arena.clone())?;
     let (sensors, reports) = Sensors::start(&setup.world, &setup.state_dir)?;
     if let Some(rate_hz) = setup.tap_rate_hz {
@@ -144,8 +146,13 @@ async fn follow_robots(
 ) {
     let mut ticks = tokio::time::interval(TICK);
     ticks.set_missed_tick_behavior(tokio::time::MissedTickBehavior::Delay);
+    let goes_on = hub.borrow().stepping.goes_on.clone();
     loop {
         tokio::select! {
+            () = goes_on.notified() => {
+                tokio::task::yield_now().await;
+                hub.borrow_mut().with_world(|_, _| ());
+            }
             () = rung.notified() => hub.borrow_mut().with_world(|_, _| ()),
             Some(report) = reports.recv() => hub.borrow_mut().take_sensor_report(report),
             _ = ticks.tick() => hub.borrow_mut().tick(),

@@ -9,6 +9,7 @@ use tokio::sync::Notify;
 
 /// A peer that is this many frames behind on its reliable channels is cut off.
 const FRAMES_MAX: usize = 512;
+const BEHIND_TEXT_BYTES: usize = 128 * 1024;
 /// While one write takes longer than this, the peer is sent no sensor's frame.
 const STALLED_AFTER: Duration = Duration::from_millis(250);
 const CLOSE_POLICY_VIOLATION: u16 = 1008;
@@ -94,6 +95,12 @@ impl Outbox {
         let is_stalled =
             self.blocked_since.get().is_some_and(|since| since.elapsed() > STALLED_AFTER);
         !is_stalled && !self.writing.borrow().contains(&channel)
+    }
+
+    /// Whether lockstep should wait for this peer.
+    pub fn is_behind(&self) -> bool {
+        self.closing.get().is_none()
+            && (self.frames.get() > FRAMES_MAX / 2 || self.text_bytes.get() > BEHIND_TEXT_BYTES)
     }
 
     /// The size of the text messages that are waiting.

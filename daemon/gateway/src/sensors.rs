@@ -5,6 +5,7 @@ mod feed;
 
 use awpd_os::lock;
 use awpd_os::shelves;
+use awpd_world::audit::Kept;
 use awpd_world::{SessionId, Settings, Want};
 use std::path::Path;
 use std::sync::{Arc, Mutex};
@@ -14,8 +15,14 @@ use tokio::sync::mpsc;
 pub type Order = (Want, Option<Arc<Mutex<shelves::Writer>>>);
 
 pub enum Report {
-    /// The wants that one sample fulfilled. Those for the network get `payload`.
-    Frames { feed: usize, wants: Vec<Want>, payload_sha256: [u8; 32], payload: Option<Arc<[u8]>> },
+    /// The wants that one sample fulfilled. Those for the network get `payload`, and a replay bundle `kept`.
+    Frames {
+        feed: usize,
+        wants: Vec<Want>,
+        payload_sha256: [u8; 32],
+        payload: Option<Arc<[u8]>>,
+        kept: Option<Kept>,
+    },
     /// Why a sensor gives no frames, or `None` once it does.
     Fault { sensor: usize, fault: Option<String> },
 }

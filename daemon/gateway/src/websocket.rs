@@ -104,7 +104,8 @@ pub async fn serve<S: AsyncRead + AsyncWrite + Unpin>(
 
 impl Connection {
     async fn read(&self, mut source: impl Stream<Item = Result<Message, Error>> + Unpin) {
-        let mut throttle = Throttle::default();
+        // In lockstep no robot waits on this thread, and ticks should come as fast as they can.
+        let mut throttle = (!self.hub.borrow().is_lockstep()).then(Throttle::default);
         while let Some(message) = next_input(&self.hub, source.next()).await {
             let waiting_bytes = self.outbox.text_bytes();
             let received_bytes = match message {
@@ -118,7 +119,8 @@ impl Connection {
                 Err(_) => return,
             };
             let charged_bytes = received_bytes + self.outbox.text_bytes() - waiting_bytes;
-            if let Some(pause) = throttle.charge(now_ns(), charged_bytes) {
+            if let Some(pause) = throttle.as_mut().and_then(|it| it.charge(now_ns(), charged_bytes))
+            {
                 self.hub.borrow_mut().report.throttled_messages += 1;
                 next_input(&self.hub, sleep(pause)).await;
             }

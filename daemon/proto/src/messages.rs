@@ -46,14 +46,15 @@ pub struct Pong {
     pub transmit_ns: u64,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum TimeModel {
     Lockstep,
+    #[default]
     Streaming,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub enum Admin {
     Snapshot,
@@ -74,6 +75,33 @@ pub struct Open {
     pub admin: Vec<Admin>,
     #[serde(default)]
     pub takeover: bool,
+    pub transfer_token: Option<String>,
+    /// A takeover of an arm takes its gripper too.
+    #[serde(default, rename = "x-awpd.with_gripper")]
+    pub with_gripper: bool,
+    pub seed: Option<u64>,
+    pub task: Option<Value>,
+}
+
+#[derive(Deserialize)]
+pub struct Transfer {
+    pub expires_in_ms: Option<u64>,
+}
+
+#[derive(Deserialize)]
+pub struct TaskUpdate {
+    pub task: Value,
+}
+
+#[derive(Deserialize)]
+pub struct Tick {
+    pub expected_tick: u64,
+    pub count: Option<std::num::NonZeroU64>,
+}
+
+#[derive(Deserialize)]
+pub struct Restore {
+    pub snapshot_token: String,
 }
 
 #[derive(Deserialize)]
@@ -95,7 +123,8 @@ pub struct Unsubscribe {
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ChannelGrant {
     pub channel: String,
-    pub rate_hz: f64,
+    /// `None` for one frame a tick.
+    pub rate_hz: Option<f64>,
     pub channel_id: u16,
 }
 
@@ -105,9 +134,10 @@ pub struct Resume {
     pub last_status_seq: u64,
 }
 
-#[derive(Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Reset {
     pub initial_state: Option<String>,
+    pub seed: Option<u64>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -188,6 +218,8 @@ pub struct Status {
     pub ts_mono_ns: u64,
     #[serde(skip_serializing_if = "Option::is_none")]
     pub received_ts_mono_ns: Option<u64>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub tick: Option<u64>,
     #[serde(flatten)]
     pub notes: StatusNotes,
 }

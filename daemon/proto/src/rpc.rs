@@ -40,8 +40,10 @@ codes! {
     QueueFull = 3003, "AWP_QUEUE_FULL", true;
     ActionIdConflict = 3004, "AWP_ACTION_ID_CONFLICT", false;
     EStopActive = 3005, "AWP_ESTOP_ACTIVE", true;
+    TickNotAuthorized = 3006, "AWP_TICK_NOT_AUTHORIZED", false;
     StaleIntent = 3007, "AWP_STALE_INTENT", true;
     ActionUnknown = 3008, "AWP_ACTION_UNKNOWN", false;
+    TickMismatch = 3009, "AWP_TICK_MISMATCH", false;
     Forbidden = 4001, "AWP_FORBIDDEN", false;
     EnvelopeExceeded = 4002, "AWP_ENVELOPE_EXCEEDED", false;
 }
@@ -52,6 +54,8 @@ pub struct Error {
     /// The cause, and what to do about it.
     pub detail: String,
     pub retry_after_ms: Option<u64>,
+    /// The world's, for a caller that expected another.
+    pub tick: Option<u64>,
 }
 
 impl Code {
@@ -60,7 +64,7 @@ impl Code {
         const MAX_DETAIL_BYTES: usize = 600;
         let mut detail = detail.to_string();
         detail.truncate(detail.floor_char_boundary(MAX_DETAIL_BYTES));
-        Error { code: self, detail, retry_after_ms: None }
+        Error { code: self, detail, retry_after_ms: None, tick: None }
     }
 }
 
@@ -102,7 +106,7 @@ impl Message {
 
     /// The first of AWP's 64-bit fields that holds more than 2^53 − 1.
     pub fn oversized_integer(&self) -> Option<&str> {
-        const FIELDS: [&str; 12] = [
+        const FIELDS: [&str; 13] = [
             "origin_ns",
             "receive_ns",
             "transmit_ns",
@@ -112,6 +116,7 @@ impl Message {
             "ts_sim_ns",
             "ts_send_ns",
             "tick",
+            "expected_tick",
             "basis_ts_mono_ns",
             "valid_until_ns",
             "seed",
@@ -149,6 +154,9 @@ pub fn error(id: &Value, error: &Error) -> String {
     let mut data = json!({"retryable": retryable, "detail": error.detail});
     if let Some(wait_ms) = error.retry_after_ms {
         data["retry_after_ms"] = wait_ms.into();
+    }
+    if let Some(tick) = error.tick {
+        data["tick"] = tick.into();
     }
     let error = json!({"code": error.code as i32, "message": error.code.message(), "data": data});
     format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#)

@@ -3,13 +3,14 @@
 use crate::gateway_link::GatewayLink;
 use awpd_control::PERIOD_NS;
 use awpd_control::cycle::Cycle;
+use awpd_control::tape::Taped;
 use awpd_os::mapping::Mapping;
 use awpd_proto::frame::{self, Header};
 use awpd_proto::packed::{MAX_PROPRIO_BYTES, encode_proprio};
 use awpd_shm_layout::MAX_ROBOTS;
-use awpd_shm_layout::arena::Arena;
+use awpd_shm_layout::arena::{Arena, Lane};
 use awpd_shm_layout::attachment::{Commands, FrameSlot, Observations};
-use awpd_shm_layout::records::{Finding, FrameNote, Grant, StopCause, Verdict};
+use awpd_shm_layout::records::{FrameNote, Grant, StopCause, Verdict};
 use awpd_shm_layout::slot::{Miss, Seen};
 
 /// An agent that has read nothing for this long gets `IDLE_PERIOD_CYCLES`, to spare the audit log.
@@ -163,12 +164,21 @@ impl Attachment {
         }
     }
 
+    /// Forgets the stops that it asked for while another session had the robot, or they would hit
+    /// its own first action. The holder is read last, so that no stop of that action is forgotten.
+    pub(crate) fn forget_stops(&mut self, robot: usize, lane: &Lane) {
+        let stops = self.commands.robots[robot].stops.load();
+        if self.grant.session != 0 && !self.is_session(lane.holder.load()) {
+            self.feeds[robot].stops = stops;
+        }
+    }
+
     /// Obeys the stop word. Only for the robot's holder.
-    pub(crate) fn check_stop_word(&mut self, robot: usize, now_ns: u64, cycle: &mut Cycle) {
+    pub(crate) fn check_stop_word(&mut self, robot: usize, now_ns: u64, cycle: &mut Taped) {
         let Some(feed) = self.feeds.get_mut(robot) else { return };
         let stops = self.commands.robots[robot].stops.load();
         if std::mem::replace(&mut feed.stops, stops) != stops {
-            cycle.stop(now_ns, StopCause::AgentWord, Finding::default());
+            cycle.stop(now_ns, StopCause::AgentWord);
         }
     }
 
@@ -178,7 +188,7 @@ impl Attachment {
         &mut self,
         robot: usize,
         now_ns: u64,
-        cycle: &mut Cycle,
+        cycle: &mut Taped,
     ) -> Option<Taken> {
         let channel_id = self
             .grant

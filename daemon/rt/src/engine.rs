@@ -1,24 +1,28 @@
 //! One cycle of every robot, from the drivers' reads to their writes.
 
+mod lockstep;
+
 use crate::attachment::{Attachment, Taken};
 use crate::gateway_link::GatewayLink;
 use crate::orders::Orders;
 use crate::reply_window::ReplyWindow;
 use awpd_control::cycle::{Cycle, Signals, Watchdogs};
 use awpd_control::model::Model;
+use awpd_control::tape::Taped;
 use awpd_drivers::{Disturbance, Driver, Profile};
 use awpd_os::clock::now_ns;
 use awpd_os::mapping::Mapping;
 use awpd_proto::{frame, packed};
-use awpd_shm_layout::arena::{Arena, Lane, MAX_RECORD_BYTES, TAG_REQUEST};
+use awpd_shm_layout::arena::{Arena, Lane, MAX_RECORD_BYTES, Stepper, TAG_REQUEST};
 use awpd_shm_layout::attachment::FrameSlot;
-use awpd_shm_layout::records::{self, Finding, Request, RobotState, StopCause};
+use awpd_shm_layout::records::{self, Request, RequestKind, RobotState, StopCause};
 use awpd_shm_layout::ring::Consumer;
 use awpd_shm_layout::slot::Seen;
 use awpd_shm_layout::{MAX_ATTACHMENTS, MAX_ROBOTS};
 use std::sync::Arc;
 
 const REQUESTS_PER_CYCLE_MAX: usize = 4;
+const REQUESTS_PER_STEP_MAX: usize = 8 * MAX_ROBOTS;
 /// A flight recorder that is further behind loses cycles.
 const TRACE_CYCLES_MAX: usize = 400;
 
@@ -27,6 +31,14 @@ pub struct Robot {
     pub driver: Box<dyn Driver>,
     /// The index of this arm's gripper, which comes after it.
     pub gripper: Option<usize>,
+}
+
+#[derive(Clone, Copy)]
+pub struct Rules {
+    pub watchdogs: Watchdogs,
+    /// Each cycle's inputs go into the journal.
+    pub records_tape: bool,
+    pub is_lockstep: bool,
 }
 
 /// How one cycle went, in nanoseconds.
@@ -61,7 +73,7 @@ pub struct Ports {
 }
 
 struct Served {
-    cycle: Cycle,
+    cycle: Taped,
     driver: Box<dyn Driver>,
     profile: Profile,
     holder: u64,
@@ -73,7 +85,26 @@ struct Served {
     taken: Option<Taken>,
 }
 
+impl Served {
+    /// Adds what the gateway has stored in `lane` to the signals that all robots share.
+    #[inline]
+    fn obey(&mut self, now_ns: u64, shared: Signals, lane: &Lane) {
+        self.holder = lane.holder.load();
+        let (stops, holder_heard_ns) = (lane.stops.load(), lane.holder_heard_ns.load());
+        self.cycle.obey(now_ns, &Signals { stops, holder: self.holder, holder_heard_ns, ..shared });
+    }
+
+    #[inline]
+    fn drive(&mut self, now_ns: u64) {
+        if let Some(command) = self.cycle.step(now_ns) {
+            self.driver.write(command);
+        }
+    }
+}
+
 pub struct Engine {
+    /// The time, in lockstep.
+    simulated_ns: Option<u64>,
     robots: Vec<Served>,
     /// Never grows past its first capacity.
     #[expect(clippy::vec_box, reason = "the box is made and freed on another thread")]
@@ -103,7 +134,7 @@ impl Engine {
     /// Serves the first [`MAX_ROBOTS`] of `robots`.
     pub fn new(
         robots: Vec<Robot>,
-        watchdogs: Watchdogs,
+        Rules { watchdogs, records_tape, is_lockstep }: Rules,
         arena: Arc<Mapping<Arena>>,
         orders: Arc<Orders>,
     ) -> (Self, Ports) {
@@ -117,7 +148,7 @@ impl Engine {
                 let profile = driver.profile();
                 let cycle = Cycle::new(index, model, profile.sensing, watchdogs, signals);
                 Served {
-                    cycle,
+                    cycle: Taped::new(cycle, records_tape),
                     driver,
                     profile,
                     holder: 0,
@@ -134,6 +165,7 @@ impl Engine {
         let (traces, traces_port) = rtrb::RingBuffer::new(TRACE_CYCLES_MAX * robots.len());
         let (disturbances_port, disturbances) = rtrb::RingBuffer::new(8);
         let engine = Self {
+            simulated_ns: is_lockstep.then_some(Stepper::START_NS),
             disturbances,
             robots: robots.collect(),
             attachments: Vec::with_capacity(MAX_ATTACHMENTS),
@@ -162,12 +194,23 @@ impl Engine {
 
     /// Runs one cycle, which was due at `deadline_ns`. The next is due at `next_ns`.
     pub fn cycle(&mut self, start_ns: u64, deadline_ns: u64, next_ns: u64) {
+        self.cycle_on(now_ns, start_ns, deadline_ns, next_ns);
+    }
+
+    /// As `cycle`, on a clock that stands still meanwhile. It serves no attachment.
+    pub fn cycle_at(&mut self, now_ns: u64) {
+        self.cycle_on(|| now_ns, now_ns, now_ns, now_ns);
+    }
+
+    #[inline]
+    fn cycle_on(&mut self, clock: impl Fn() -> u64, start_ns: u64, deadline_ns: u64, next_ns: u64) {
+        self.take_disturbance();
         self.sense(start_ns);
         self.obey(start_ns);
-        let published_ns = now_ns();
+        let published_ns = clock();
         self.publish(published_ns);
         let reply = self.take_setpoints(start_ns, published_ns);
-        let (answered_ns, written_ns) = self.act(start_ns, &reply);
+        let (answered_ns, written_ns) = self.act(start_ns, &reply, clock);
         self.report(start_ns, next_ns);
         self.exchange_attachments();
         self.orders.count_cycle();
@@ -181,60 +224,83 @@ impl Engine {
         });
     }
 
+    fn take_disturbance(&mut self) -> Option<(usize, Disturbance)> {
+        let (index, disturbance) = self.disturbances.pop().ok()?;
+        let robot = self.robots.get_mut(index).filter(|robot| robot.profile.simulated)?;
+        robot.driver.disturb(&disturbance);
+        Some((index, disturbance))
+    }
+
     fn sense(&mut self, now_ns: u64) {
-        if let Ok((index, disturbance)) = self.disturbances.pop()
-            && let Some(robot) = self.robots.get_mut(index).filter(|robot| robot.profile.simulated)
-        {
-            robot.driver.disturb(&disturbance);
-        }
         for robot in &mut self.robots {
             robot.cycle.sense(now_ns, &robot.driver.read(now_ns));
         }
     }
 
-    /// Takes the stop words, then the gateway's requests.
-    fn obey(&mut self, now_ns: u64) {
-        let arena = &self.link.arena;
-        let estops = arena.estops.load();
+    fn take_gateway_estop(&mut self) {
+        let estops = self.link.arena.estops.load();
         if std::mem::replace(&mut self.gateway_estops, estops) != estops {
             self.orders.engage_estop();
         }
-        let inhibit = self.link.check(now_ns, self.orders.gateway_exits());
-        let inhibit = if self.orders.is_shutting_down() { StopCause::Shutdown } else { inhibit };
-        let (arena, estop) = (&self.link.arena, self.orders.is_estop_engaged());
-        let obey_lane = |robot: &mut Served, lane: &Lane| {
-            robot.holder = lane.holder.load();
-            let (stops, holder_heard_ns) = (lane.stops.load(), lane.holder_heard_ns.load());
-            robot.cycle.obey(
-                now_ns,
-                &Signals { estop, inhibit, stops, holder: robot.holder, holder_heard_ns },
-            );
+    }
+
+    /// Takes the stop words, then the gateway's requests.
+    fn obey(&mut self, now_ns: u64) {
+        self.take_gateway_estop();
+        let inhibit = match self.is_lockstep() {
+            // Nothing moves there unless the gateway asks.
+            true => StopCause::None,
+            false => self.link.check(now_ns, self.orders.gateway_exits()),
         };
-        for (index, (robot, lane)) in self.robots.iter_mut().zip(&arena.lanes).enumerate() {
-            obey_lane(robot, lane);
-            if let Some(holder) = holder_of(&mut self.attachments, robot) {
-                holder.check_stop_word(index, now_ns, &mut robot.cycle);
+        let inhibit = if self.orders.is_shutting_down() { StopCause::Shutdown } else { inhibit };
+        let signals =
+            Signals { estop: self.orders.is_estop_engaged(), inhibit, ..Signals::default() };
+        let lanes = self.robots.iter_mut().zip(&self.link.arena.lanes);
+        for (index, (robot, lane)) in lanes.enumerate() {
+            robot.obey(now_ns, signals, lane);
+            for attachment in &mut self.attachments {
+                match attachment.is_session(robot.holder) {
+                    true => attachment.check_stop_word(index, now_ns, &mut robot.cycle),
+                    false => attachment.forget_stops(index, lane),
+                }
             }
         }
-        for _ in 0..REQUESTS_PER_CYCLE_MAX {
-            let record = match self.requests.pop(&arena.requests, &mut self.request_buffer) {
+        self.take_requests(now_ns, signals);
+    }
+
+    fn take_requests(&mut self, now_ns: u64, signals: Signals) {
+        let mut buffer = std::mem::take(&mut self.request_buffer);
+        let most = if self.is_lockstep() { REQUESTS_PER_STEP_MAX } else { REQUESTS_PER_CYCLE_MAX };
+        for _ in 0..most {
+            let requests = &self.link.arena.requests;
+            let record = match self.requests.pop(requests, &mut buffer) {
                 Ok(None) => break,
                 Ok(Some((TAG_REQUEST, record))) => records::split::<Request>(record),
                 _ => None,
             };
-            arena.requests.release(self.requests.position());
+            requests.release(self.requests.position());
             match record.filter(|(request, _)| (request.robot as usize) < self.robots.len()) {
-                Some((request, knots)) => {
-                    let robot = &mut self.robots[request.robot as usize];
-                    // What the gateway stored before this request may be newer than the look above.
-                    obey_lane(robot, &arena.lanes[request.robot as usize]);
-                    robot.cycle.handle_request(now_ns, &request, knots, |q| robot.driver.reset(q));
-                }
-                None => self.robots.iter_mut().for_each(|robot| {
-                    robot.cycle.stop(now_ns, StopCause::BadRequest, Finding::default());
-                }),
+                Some((request, knots)) => self.take_request(now_ns, signals, &request, knots),
+                None => (self.robots.iter_mut())
+                    .for_each(|robot| robot.cycle.stop(now_ns, StopCause::BadRequest)),
             }
         }
+        self.request_buffer = buffer;
+    }
+
+    fn take_request(&mut self, now_ns: u64, signals: Signals, request: &Request, knots: &[u8]) {
+        let index = request.robot as usize;
+        // What the gateway stored before this request may be newer than the last look.
+        self.robots[index].obey(now_ns, signals, &self.link.arena.lanes[index]);
+        if !self.obey_in_lockstep(request, knots) {
+            let Served { cycle, driver, .. } = &mut self.robots[index];
+            match request.kind {
+                RequestKind::Seed => driver.seed(request.action),
+                _ => cycle.handle_request(now_ns, request, knots, |q| driver.reset(q)),
+            }
+        }
+        // The tape has room for one request of the greatest size.
+        self.flush_tape(index);
     }
 
     fn publish(&mut self, now_ns: u64) {
@@ -307,19 +373,16 @@ impl Engine {
     }
 
     /// Steps each robot and writes its driver. Returns when the answering one was written, and the last.
-    fn act(&mut self, now: u64, reply: &Reply) -> (Option<u64>, u64) {
+    fn act(&mut self, now: u64, reply: &Reply, clock: impl Fn() -> u64) -> (Option<u64>, u64) {
         let mut answered_ns = None;
         for index in 0..self.robots.len() {
-            let robot = &mut self.robots[index];
-            if let Some(command) = robot.cycle.step(now) {
-                robot.driver.write(command);
-            }
+            self.robots[index].drive(now);
             if reply.answered_by == Some(index) {
-                answered_ns = Some(now_ns());
+                answered_ns = Some(clock());
             }
             self.pass_grip(index);
         }
-        (answered_ns, now_ns())
+        (answered_ns, clock())
     }
 
     /// An arm's setpoints and chunks move its gripper if one session holds both, and its stops end that.
@@ -338,20 +401,31 @@ impl Engine {
         }
     }
 
-    /// Writes the state before the facts, so that whoever reads a fact finds a state as new.
     fn report(&mut self, now_ns: u64, next_ns: u64) {
-        for (index, robot) in self.robots.iter_mut().enumerate() {
+        for index in 0..self.robots.len() {
             self.attachments.iter().for_each(|attachment| attachment.announce(index, next_ns));
+            let robot = &mut self.robots[index];
             robot.cycle.finish();
             let state = robot.cycle.state();
-            self.link.arena.lanes[index].state.write_record(state);
             let _ = self.traces.push(Trace { robot: index, time_ns: now_ns, state: *state });
             if let Some(taken) = robot.taken.take() {
                 taken.record(&mut self.link, taken.is_accepted().then_some(state.stream.verdict));
             }
-            robot.cycle.drain_facts(|fact| self.link.record_fact(fact));
+            self.hand_over(index);
         }
         self.link.ring(now_ns);
+    }
+
+    /// Writes the state before the facts, so that whoever reads a fact finds a state as new.
+    fn hand_over(&mut self, index: usize) {
+        self.flush_tape(index);
+        let cycle = &mut self.robots[index].cycle;
+        self.link.arena.lanes[index].state.write_record(cycle.state());
+        cycle.drain_facts(|fact| self.link.record_fact(fact));
+    }
+
+    fn flush_tape(&mut self, index: usize) {
+        self.robots[index].cycle.flush(index, |note, piece| self.link.record_tape(note, piece));
     }
 
     fn exchange_attachments(&mut self) {

@@ -2,8 +2,8 @@
 
 use awpd_control::NS_PER_MS;
 use awpd_os::mapping::Mapping;
-use awpd_shm_layout::arena::{Arena, TAG_FACT, TAG_FRAME};
-use awpd_shm_layout::records::{Fact, FrameNote, StopCause};
+use awpd_shm_layout::arena::{Arena, TAG_FACT, TAG_FRAME, TAG_TAPE};
+use awpd_shm_layout::records::{Fact, FrameNote, StopCause, TapeNote};
 use awpd_shm_layout::ring::Producer;
 use rustix::thread::futex;
 use std::sync::Arc;
@@ -70,6 +70,18 @@ impl GatewayLink {
     pub fn record_frame(&mut self, note: &FrameNote, frame: &[u8]) {
         // The reserve holds more than one cycle's frames, so this fails only if the gateway lies.
         let _ = self.journal.push(&self.arena.journal, TAG_FRAME, bytemuck::bytes_of(note), frame);
+    }
+
+    /// The tape pauses with the frames, and so leaves the reserve to facts.
+    pub fn record_tape(&mut self, note: &TapeNote, piece: &[u8]) -> bool {
+        let (journal, head) = (&self.arena.journal, bytemuck::bytes_of(note));
+        self.journal.free_bytes(journal) >= JOURNAL_RESERVE_BYTES
+            && self.journal.push(journal, TAG_TAPE, head, piece).is_ok()
+    }
+
+    /// For lockstep, in which the gateway leaves room before it asks for a step.
+    pub fn record(&mut self, tag: u32, bytes: &[u8]) {
+        let _ = self.journal.push(&self.arena.journal, tag, &[], bytes);
     }
 
     pub fn record_fact(&mut self, fact: &Fact) -> bool {

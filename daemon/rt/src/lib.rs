@@ -11,6 +11,6 @@ mod reply_window;
 mod thread;
 
 pub use attachment::Attachment;
-pub use engine::{Engine, Ports, Robot, Timing, Trace};
+pub use engine::{Engine, Ports, Robot, Rules, Timing, Trace};
 pub use orders::Orders;
 pub use thread::{Prepared, Privileges, Scheduling};

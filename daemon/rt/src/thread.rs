@@ -65,6 +65,7 @@ impl Privileges {
 }
 
 /// A thread that has its privileges and has touched no driver yet. Dropping it ends the thread.
+/// In lockstep it asks for none.
 pub struct Prepared {
     pub privileges: Privileges,
     go: mpsc::SyncSender<()>,
@@ -73,19 +74,21 @@ pub struct Prepared {
 
 impl Prepared {
     pub fn new(mut engine: Engine, scheduling: Scheduling) -> io::Result<Self> {
+        let is_real_time = !engine.is_lockstep();
         let (report, granted) = mpsc::sync_channel(1);
         let (go, started) = mpsc::sync_channel(1);
         let builder = std::thread::Builder::new().name("awpd-rt".into()).stack_size(STACK_BYTES);
         let thread = builder.spawn(move || {
-            if report.send(scheduling.apply()).is_ok() && started.recv().is_ok() {
-                run(&mut engine);
+            let privileges = if is_real_time { scheduling.apply() } else { Privileges::default() };
+            if report.send(privileges).is_ok() && started.recv().is_ok() {
+                if is_real_time { run(&mut engine) } else { engine.serve_steps() }
             }
             engine
         })?;
         let mut privileges: Privileges = granted.recv().map_err(io::Error::other)?;
         // Everything that the thread uses exists by now. Locking future memory too would turn a
         // tight limit into a failed allocation, and an abort, at some later moment.
-        privileges.memory_locked = mlockall(MlockAllFlags::CURRENT).is_ok();
+        privileges.memory_locked = is_real_time && mlockall(MlockAllFlags::CURRENT).is_ok();
         Ok(Self { privileges, go, thread })
     }
 

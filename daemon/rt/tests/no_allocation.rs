@@ -11,8 +11,8 @@ use awpd_os::clock::now_ns;
 use awpd_os::mapping::{Access, Mapping};
 use awpd_proto::frame::Header;
 use awpd_proto::packed::{MAX_SETPOINT_BYTES, Setpoint, SetpointKind};
-use awpd_rt::{Attachment, Engine, Orders, Robot};
-use awpd_shm_layout::arena::{Arena, TAG_FACT, TAG_REQUEST};
+use awpd_rt::{Attachment, Engine, Orders, Robot, Rules};
+use awpd_shm_layout::arena::{Arena, MAX_RECORD_BYTES, TAG_FACT, TAG_REQUEST};
 use awpd_shm_layout::attachment::{Commands, Observations};
 use awpd_shm_layout::records::{
     self, Fact, FactKind, Grant, Request, RequestKind, RobotGrant, RobotState, StopCause,
@@ -31,6 +31,7 @@ struct Rig {
     requests: Producer,
     journal: Consumer,
     facts: Vec<Fact>,
+    buffer: Vec<u8>,
     drains: bool,
 }
 
@@ -41,9 +42,8 @@ impl Rig {
             let now_ns = now_ns();
             self.arena.lanes[..2].iter().for_each(|lane| lane.holder_heard_ns.store(now_ns));
             assert_no_alloc(|| self.engine.cycle(now_ns, now_ns, now_ns + PERIOD_NS));
-            let mut buffer = [0; 2048];
             while let Some((tag, record)) =
-                self.journal.pop(&self.arena.journal, &mut buffer).unwrap()
+                self.journal.pop(&self.arena.journal, &mut self.buffer).unwrap()
             {
                 self.facts.extend(
                     records::split::<Fact>(record)
@@ -97,10 +97,18 @@ fn a_cycle_allocates_nothing() {
     let (arena, orders) =
         (Arc::new(Mapping::<Arena>::create("arena").unwrap().0), Arc::<Orders>::default());
     let watchdogs = Watchdogs { session_ns: 5000 * PERIOD_NS, stream_ns: 5000 * PERIOD_NS };
-    let (engine, mut ports) = Engine::new(robots, watchdogs, arena.clone(), orders.clone());
+    let rules = Rules { watchdogs, records_tape: true, is_lockstep: false };
+    let (engine, mut ports) = Engine::new(robots, rules, arena.clone(), orders.clone());
     let (requests, journal) = (arena.requests.producer(), arena.journal.consumer());
-    let mut rig =
-        Rig { engine, arena: arena.clone(), requests, journal, facts: Vec::new(), drains: true };
+    let mut rig = Rig {
+        engine,
+        arena: arena.clone(),
+        requests,
+        journal,
+        facts: Vec::new(),
+        buffer: vec![0; MAX_RECORD_BYTES],
+        drains: true,
+    };
 
     let (commands, fd) = Mapping::<Commands>::create("commands").unwrap();
     let agent = &Mapping::<Commands>::open(fd, Access::ReadWrite).unwrap().robots[0];

@@ -77,7 +77,8 @@ impl World {
             && robot.running.is_none()
             && robot.stopping_since_ns.is_some();
         // Until the last stop is answered, the epoch to stamp a request with is not known.
-        (is_free && !awaits_rest && robot.has_obeyed_stops() && self.reset.is_none())
+        let is_staged = self.is_lockstep() && !self.ticker.is_dispatching;
+        (is_free && !awaits_rest && !is_staged && robot.has_obeyed_stops() && self.reset.is_none())
             .then_some(place)
     }
 
@@ -151,8 +152,14 @@ impl World {
             }
             (Course::Open, &Intent::Stream { sync, impedance }) => {
                 request.kind = if impedance { RequestKind::Impedance } else { RequestKind::Servo };
+                let gripper = self.catalog.embodiment(index).gripper;
+                let holds_gripper =
+                    gripper.is_some_and(|it| self.robots[it].holder == robot.holder);
                 request.flags |= flag(Request::SYNC, sync)
-                    | flag(Request::GRIPPER, session.may_grip(&self.catalog, index));
+                    | flag(
+                        Request::GRIPPER,
+                        holds_gripper && session.may_grip(&self.catalog, index),
+                    );
                 Vec::new()
             }
             (Course::Open, _) => return,
@@ -304,7 +311,7 @@ impl World {
     ) -> Result<(), Error> {
         let ActionRef { action_id } = parse(params)?;
         let mut change = None;
-        for index in self.sessions[&id].robots.clone() {
+        for index in self.held_by(id) {
             let robot = &mut self.robots[index];
             if let Some(position) = robot.waiting.iter().position(|job| job.id == action_id) {
                 robot.waiting.remove(position);
@@ -374,8 +381,11 @@ impl World {
         } else {
             let refusals = refusals + running.refused;
             let has_news = running.job.end().is_some() || refusals != running.reported_refusals;
-            if now_ns - running.reported_ns
-                >= if has_news { PROGRESS_INTERVAL_NS } else { STREAM_STATUS_INTERVAL_NS }
+            let interval_ns =
+                if has_news { PROGRESS_INTERVAL_NS } else { STREAM_STATUS_INTERVAL_NS };
+            // In lockstep, this runs once for each advance.
+            if now_ns - running.reported_ns >= interval_ns
+                || self.catalog.settings.lockstep.is_some()
             {
                 (running.reported_ns, running.reported_refusals) = (now_ns, refusals);
                 let id = running.job.id.clone();

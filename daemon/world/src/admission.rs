@@ -85,11 +85,13 @@ impl World {
             course: Course::Open,
             stage,
             blends: policy == Preempt::Blend,
+            origin_ns: session.origin_ns,
             deadline_ns: limit_ms
                 .map(|ms| self.now_ns.saturating_add(ms.saturating_mul(NS_PER_MS))),
             basis_ns: submit.basis_ts_mono_ns.map(to_mono),
             valid_until_ns: submit.valid_until_ns.map(to_mono),
         };
+        self.check_turn(session, robot, &job)?;
         self.check_chunk(session, robot, &job)?;
         let from = if policy == Preempt::Queue {
             self.robots[robot].last_goal()
@@ -100,6 +102,7 @@ impl World {
             self.course(robot, &from, &job).map_err(|why| Code::EnvelopeExceeded.because(why))?;
         self.check_fresh(&job).map_err(|why| Code::StaleIntent.because(why))?;
         self.check_room(robot, policy, !matches!(job.stage, Stage::Accepted))?;
+        self.take_turn(id, robot, &job);
         let is_pending = job.is_pending();
         if policy.supersedes() && !is_pending {
             self.cancel_waiting(robot, Reason::Superseded);
@@ -188,7 +191,7 @@ impl World {
             }
             Intent::Park => plan_parking(model, from).map(Course::Path),
             Intent::Chunk { points, start_ts_mono_ns } => {
-                let start_ns = self.chunk_start_ns(robot, job, *start_ts_mono_ns);
+                let start_ns = self.chunk_start_ns(job, *start_ts_mono_ns);
                 let past_s = self.now_ns.saturating_sub(start_ns) as f64 * 1e-9;
                 let prepared = chunk::prepare(
                     model,
@@ -202,18 +205,15 @@ impl World {
         }
     }
 
-    fn chunk_start_ns(&self, robot: usize, job: &Job, start_ts_mono_ns: Option<u64>) -> u64 {
-        let holder = self.robots[robot].holder.and_then(|id| self.sessions.get(&id));
-        let given_ns = holder
-            .zip(start_ts_mono_ns)
-            .map(|(session, start_ns)| session.origin_ns.saturating_add(start_ns));
+    fn chunk_start_ns(&self, job: &Job, start_ts_mono_ns: Option<u64>) -> u64 {
+        let given_ns = start_ts_mono_ns.map(|start_ns| job.origin_ns.saturating_add(start_ns));
         given_ns.or(job.basis_ns).unwrap_or(self.now_ns)
     }
 
     /// What only a chunk must meet: the right to its gripper, and its place in time.
     fn check_chunk(&self, session: &Session, robot: usize, job: &Job) -> Result<(), Error> {
         let Intent::Chunk { points, start_ts_mono_ns } = &job.intent else { return Ok(()) };
-        let start_ns = self.chunk_start_ns(robot, job, *start_ts_mono_ns);
+        let start_ns = self.chunk_start_ns(job, *start_ts_mono_ns);
         let end_ns = start_ns.saturating_add((points.q.len() as f64 * points.dt_s * 1e9) as u64);
         if !points.grips.is_empty() && !session.may_grip(&self.catalog, robot) {
             Err(Code::Forbidden.because(explain::refusal(
@@ -240,8 +240,12 @@ impl World {
         }
     }
 
-    /// Checked on arrival, and again when a queued action's turn comes.
+    /// Checked on arrival, and again when a queued action's turn comes. In lockstep the world waits
+    /// for its agents, so nothing is stale.
     pub(crate) fn check_fresh(&self, job: &Job) -> Result<(), String> {
+        if self.is_lockstep() {
+            return Ok(());
+        }
         if job.valid_until_ns.is_some_and(|until_ns| until_ns < self.now_ns) {
             return Err("valid_until_ns has passed; decide again on a new observation".into());
         }

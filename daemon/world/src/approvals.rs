@@ -70,7 +70,7 @@ impl World {
             robot.waiting.iter().filter_map(move |job| {
                 let Stage::Pending(pending) = &job.stage else { return None };
                 let session = self.sessions.get(&robot.holder?)?;
-                Some(json!({
+                let mut request = json!({
                     "approval_id": pending.approval_id,
                     "action_id": job.id,
                     "type": pending.kind,
@@ -78,7 +78,9 @@ impl World {
                     "requester": {"session": session.id.to_string(), "embodiment": self.catalog.embodiment(index).id},
                     "expires_at_ns": session.clock(pending.expires_ns),
                     "x-awpd.now_ns": session.clock(self.now_ns),
-                }))
+                });
+                session.task.iter().for_each(|task| request["task"] = task.given.clone());
+                Some(request)
             })
         })
     }

@@ -1,8 +1,9 @@
 //! What goes into a session's audit log. Hashing and redaction are left to the writer.
 
-use crate::{Binding, SessionId};
+use crate::{Binding, Outside, SessionId, Settings};
 use awpd_proto::frame::Header;
 use awpd_shm_layout::records::Verdict;
+use serde::{Deserialize, Serialize};
 use std::sync::Arc;
 
 /// Every secret that awpd makes starts with this, so the writer can find it in any text.
@@ -36,11 +37,30 @@ pub enum Payload {
     Sha256([u8; 32]),
 }
 
+/// What a replay bundle keeps of a sensor's frame.
+#[derive(Clone, Debug)]
+pub enum Kept {
+    Payload(Arc<[u8]>),
+    /// Of an image, whose pixels would be too much for any disk.
+    Jpeg(Arc<[u8]>),
+}
+
+/// What a replay bundle's header holds.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Bundle {
+    pub settings: Settings,
+    /// Those that the session has bound.
+    pub robots: Vec<usize>,
+    /// The session clock's zero, on the tape's clock.
+    pub clock_origin_ns: u64,
+}
+
 #[derive(Clone, Debug)]
 pub enum Body {
     /// Starts the log.
     Open {
         clock_anchor: String,
+        bundle: Option<Box<Bundle>>,
     },
     /// A text message as it was on the wire, which may not be JSON.
     Message(String),
@@ -55,6 +75,18 @@ pub enum Body {
         binding: Binding,
         bytes: Arc<[u8]>,
     },
+    /// This and the next two are only for a replay bundle. Here, the data of a sensor's frame.
+    Sample {
+        header: Header,
+        kept: Kept,
+    },
+    /// A piece of one robot's tape. It has times of its own.
+    Tape {
+        robot: u64,
+        serial: u64,
+        bytes: Vec<u8>,
+    },
+    Outside(Outside),
     /// Ends the log, with the reason.
     Close(&'static str),
 }

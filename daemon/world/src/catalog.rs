@@ -1,18 +1,20 @@
 //! What the world offers: its embodiments, channels and action types.
 
 use crate::sensors::{Feed, Sensor, feeds};
-use awpd_control::PERIOD_NS;
 use awpd_control::chain::Pose;
 use awpd_control::model::Model;
-use awpd_proto::messages::Preempt;
+use awpd_control::{Joints, PERIOD_NS};
+use awpd_proto::messages::{Preempt, TimeModel};
 use awpd_proto::packed;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+use std::collections::{BTreeMap, BTreeSet};
 
 /// Under the robotics profile, AWP allows no more.
 pub const MAX_BASIS_AGE_MS: u64 = 500;
 pub const MAX_QUEUE: usize = 4;
-pub const INITIAL_STATE: &str = "home";
+/// The initial state that every simulated world has.
+pub const HOME: &str = "home";
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
@@ -42,6 +44,26 @@ pub struct Embodiment {
     pub gripper: Option<usize>,
     /// Its base, in the world frame.
     pub mount: Pose,
+    /// Several sessions may bind it.
+    pub is_shared: bool,
+    /// Where a reset to each name puts it. For any other, it goes home.
+    pub initial_states: BTreeMap<String, Joints>,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum TickAuthority {
+    /// One session advances the world for all.
+    #[default]
+    AnySession,
+    /// It advances once every session that binds a robot has asked.
+    Barrier,
+}
+
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Lockstep {
+    pub tick_ms: u64,
+    pub authority: TickAuthority,
 }
 
 /// What a robot does when its agent falls silent or leaves.
@@ -54,11 +76,27 @@ pub enum SafeState {
     Park,
 }
 
-#[derive(Clone, Serialize, Deserialize)]
+/// The two bearer tokens that allow the most. They never show in `Debug`.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct OwnTokens {
+    pub agent: String,
+    pub approver: String,
+}
+
+impl std::fmt::Debug for OwnTokens {
+    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
+        formatter.write_str("OwnTokens")
+    }
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Settings {
     pub profile: Profile,
-    pub agent_token: String,
-    pub approver_token: String,
+    /// `None` for streaming.
+    pub lockstep: Option<Lockstep>,
+    /// The log of a session that binds a robot is a replay bundle.
+    pub records_payloads: bool,
+    pub tokens: OwnTokens,
     pub safe_state: SafeState,
     /// Action types, without their prefix.
     pub requires_approval: Vec<String>,
@@ -149,11 +187,11 @@ impl ActionKind {
     pub fn policies(self) -> &'static [Preempt] {
         match self {
             Self::Stop => &[Preempt::Replace],
-            Self::Servo | Self::Impedance => &[Preempt::Replace, Preempt::Reject],
-            Self::FollowChunk => &[Preempt::Replace, Preempt::Blend, Preempt::Reject],
-            Self::Park => &[Preempt::Queue],
-            Self::GripperMove => &[Preempt::Replace, Preempt::Queue, Preempt::Reject],
-            Self::MoveToPose | Self::MoveJoints => {
+            // It starts at rest, so it has no motion to merge with.
+            Self::Impedance => &[Preempt::Replace, Preempt::Reject],
+            Self::Servo | Self::FollowChunk => &[Preempt::Replace, Preempt::Blend, Preempt::Reject],
+            Self::Park => &[Preempt::Queue, Preempt::Blend],
+            Self::MoveToPose | Self::MoveJoints | Self::GripperMove => {
                 &[Preempt::Replace, Preempt::Queue, Preempt::Reject, Preempt::Blend]
             }
         }
@@ -192,6 +230,10 @@ impl Embodiment {
 }
 
 impl Settings {
+    pub(crate) fn without_secrets(&self) -> Self {
+        Self { tokens: OwnTokens::default(), shm_socket: String::new(), ..self.clone() }
+    }
+
     /// The names of the action types, and of the observation channels.
     pub fn names(&self) -> [Vec<String>; 2] {
         let (channels, action_types) =
@@ -257,7 +299,9 @@ fn action_types(settings: &Settings) -> Vec<ActionType> {
         };
         let offered = its_own
             .iter()
-            .filter(|(_, kind)| *kind != A::Impedance || model.torque_limits.is_some());
+            .filter(|(_, kind)| *kind != A::Impedance || model.torque_limits.is_some())
+            // AWP has command channels only in streaming.
+            .filter(|(_, kind)| !kind.is_stream() || settings.lockstep.is_none());
         action_types.extend(offered.map(|&(name, kind)| {
             let requires_approval = settings.requires_approval.iter().any(|gated| gated == name);
             ActionType { name: format!("{prefix}{name}"), kind, robot, requires_approval }
@@ -275,6 +319,10 @@ impl Catalog {
             settings,
             manifest: Value::Null,
         };
+        if catalog.settings.lockstep.is_some() {
+            // They come last, as lockstep has no sensors.
+            catalog.channels.retain(|channel| !channel.kind.is_command());
+        }
         catalog.manifest = crate::manifest::manifest(&catalog);
         catalog
     }
@@ -314,6 +362,16 @@ impl Catalog {
             ChannelKind::Sensor(feed) => self.sensor(feed).robot.map_or(is_arm, |own| own == robot),
             _ => channel.robot == robot,
         }
+    }
+
+    pub fn time_model(&self) -> TimeModel {
+        self.settings.lockstep.map_or(TimeModel::Streaming, |_| TimeModel::Lockstep)
+    }
+
+    /// The first is the default.
+    pub fn initial_states(&self) -> Vec<&str> {
+        let named = self.settings.embodiments.iter().flat_map(|it| it.initial_states.keys());
+        [HOME].into_iter().chain(named.map(String::as_str).collect::<BTreeSet<_>>()).collect()
     }
 
     pub fn is_simulated(&self) -> bool {

@@ -2,7 +2,8 @@
 
 use crate::audit::{Body, Direction};
 use crate::credentials::Credential;
-use crate::output::{ConnectionId, Order, Output, SessionId};
+use crate::job::Robot;
+use crate::output::{ConnectionId, Order, Output, Outputs, SessionId};
 use crate::session::Session;
 use crate::{Binding, NS_PER_MS, World};
 use awpd_proto::lifecycle::Reason;
@@ -21,7 +22,7 @@ const CLOSE_GOING_AWAY: u16 = 1001;
 pub const CLOSE_PROTOCOL_ERROR: u16 = 1002;
 
 /// Where a control connection comes from, and how that agent can reach the stream endpoints.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Peer {
     /// `None` on this machine.
     pub remote_address: Option<IpAddr>,
@@ -37,7 +38,7 @@ pub struct Connection {
     had_session: bool,
     /// The `initialize` exchange, for the audit log of each session that follows.
     greeting: Vec<(Direction, String)>,
-    pub heard_ns: u64,
+    pub heard_wall_ns: u64,
 }
 
 /// A request that is owed an answer.
@@ -54,6 +55,13 @@ pub fn parse<T: DeserializeOwned>(params: &Value) -> Result<T, Error> {
         return Err(Code::Malformed.because("params must be an object"));
     }
     T::deserialize(params).map_err(|error| Code::Malformed.because(format_args!("params: {error}")))
+}
+
+impl Session {
+    fn feed_watchdogs(&self, robots: &[Robot], out: &mut Outputs, now_ns: u64) {
+        let held = self.robots.iter().filter(|robot| robots[**robot].holder == Some(self.id));
+        held.for_each(|robot| out.order(*robot, Order::HolderHeard { now_ns }));
+    }
 }
 
 impl World {
@@ -73,7 +81,7 @@ impl World {
             session: None,
             had_session: false,
             greeting: Vec::new(),
-            heard_ns: now_ns,
+            heard_wall_ns: now_ns,
         };
         self.connections.insert(id, connection);
     }
@@ -93,7 +101,7 @@ impl World {
     pub fn handle_text(&mut self, now_ns: u64, id: ConnectionId, text: &str) {
         self.set_time(now_ns);
         let Some(connection) = self.connections.get_mut(&id) else { return };
-        connection.heard_ns = self.now_ns;
+        connection.heard_wall_ns = self.wall_ns;
         let session = connection.session;
         let message = Message::parse(text);
         let oversized =
@@ -103,10 +111,7 @@ impl World {
             if matches!(message, Ok(Message::Request { .. } | Message::Notification { .. }))
                 && oversized.is_none()
             {
-                session
-                    .robots
-                    .iter()
-                    .for_each(|robot| self.out.order(*robot, Order::HolderHeard { now_ns }));
+                session.feed_watchdogs(&self.robots, &mut self.out, self.now_ns);
             }
             if let Ok(Message::Notification { method, params }) = &message
                 && method == "cmd.frame"
@@ -164,6 +169,9 @@ impl World {
             "safety.approval.respond" => return self.respond_to_approval(call, params),
             "session.open" => return self.open(call, params),
             "session.resume" => return self.resume(call, params),
+            "world.tick" if self.is_lockstep() => (Self::call_tick, false),
+            "world.snapshot" if self.is_lockstep() => (Self::snapshot, false),
+            "world.restore" if self.is_lockstep() => (Self::restore, false),
             "world.tick" => {
                 return Err(Code::TimeModelUnsupported.because("this world is streaming"));
             }
@@ -173,7 +181,9 @@ impl World {
             "action.cancel" => (Self::cancel, false),
             "obs.subscribe" => (Self::subscribe, false),
             "obs.unsubscribe" => (Self::unsubscribe, false),
-            "world.reset" => (Self::start_reset, false),
+            "world.reset" => (Self::reset, false),
+            "task.update" => (Self::update_task, false),
+            "session.transfer" => (Self::offer_transfer, false),
             "x-awpd.stop" => (Self::stop_all, true),
             "x-awpd.estop" => {
                 self.out.push(Output::EStop);
@@ -194,6 +204,11 @@ impl World {
             }
             None if !connection.had_session => {
                 Err(Code::InvalidRequest.because("call session.open first"))
+            }
+            // In lockstep the first close is over before a second can arrive.
+            None if method == "session.close" => {
+                self.reply(call, &json!({}));
+                Ok(())
             }
             _ => {
                 Err(Code::SessionExpired
@@ -244,7 +259,7 @@ impl World {
 
     /// What the stop word is on shared memory: it needs no basis, rate allowance or action id.
     fn stop_all(&mut self, call: &Call, id: SessionId, _params: &Value) -> Result<(), Error> {
-        for robot in self.sessions[&id].robots.clone() {
+        for robot in self.held_by(id) {
             self.abort_all(robot, Reason::CancelledByAgent);
         }
         self.reply(call, &json!({}));
@@ -287,11 +302,7 @@ impl World {
         for (direction, text) in connection.greeting.iter().cloned().chain([request]) {
             session.audit(&mut self.out, self.now_ns, direction, Body::Message(text));
         }
-        let now_ns = self.now_ns;
-        session
-            .robots
-            .iter()
-            .for_each(|robot| self.out.order(*robot, Order::HolderHeard { now_ns }));
+        session.feed_watchdogs(&self.robots, &mut self.out, self.now_ns);
         self.publish_roster();
     }
 
@@ -333,11 +344,11 @@ impl World {
             let limit_ns = if connection.session.is_some() { lost_ns } else { IDLE_CONNECTION_NS };
             // An approver only listens.
             connection.credential != Credential::Approver
-                && self.now_ns.saturating_sub(connection.heard_ns) > limit_ns
+                && self.wall_ns.saturating_sub(connection.heard_wall_ns) > limit_ns
         });
         for id in silent.map(|(id, _)| *id).collect::<Vec<_>>() {
             self.out.push(Output::Close(id, CLOSE_GOING_AWAY, "no heartbeat"));
-            self.handle_disconnect(self.now_ns, id);
+            self.handle_disconnect(self.wall_ns, id);
         }
     }
 }

@@ -2,7 +2,7 @@
 
 use crate::catalog::{ActionKind, ActionType, Catalog, Channel, ChannelKind};
 use crate::output::SessionId;
-use crate::{NS_PER_MS, World};
+use crate::{NS_PER_MS, Outside, World};
 use awpd_proto::lifecycle::Reason;
 use awpd_proto::rpc::{Code, Error};
 use serde::{Deserialize, Serialize};
@@ -86,8 +86,8 @@ impl World {
             .iter()
             .map(|token| (token.sha256.clone(), Credential::Scoped(token.clone().into())));
         let own = [
-            (sha256_hex(&settings.agent_token), Credential::Agent),
-            (sha256_hex(&settings.approver_token), Credential::Approver),
+            (sha256_hex(&settings.tokens.agent), Credential::Agent),
+            (sha256_hex(&settings.tokens.approver), Credential::Approver),
         ];
         let mut known = own.into_iter().chain(scoped);
         let (_, credential) =
@@ -103,7 +103,7 @@ impl World {
     /// How much longer a credential lasts; `None` if for ever.
     pub(crate) fn time_left_ns(&self, credential: &Credential) -> Result<Option<u64>, Error> {
         let Credential::Scoped(token) = credential else { return Ok(None) };
-        let unix_ns = self.unix_offset_ns + i128::from(self.now_ns);
+        let unix_ns = self.unix_offset_ns + i128::from(self.wall_ns);
         let left_ns = token
             .expires_unix_ms
             .map(|ms| (i128::from(ms) * i128::from(NS_PER_MS) - unix_ns).clamp(0, 1 << 52) as u64);
@@ -124,25 +124,27 @@ impl World {
     }
 
     pub(crate) fn end_lapsed_grants(&mut self) {
-        let lapsed =
-            self.sessions.values().filter(|session| session.lapsed_ns.is_none()).filter_map(
-                |session| {
-                    let Credential::Scoped(token) = &session.credential else { return None };
-                    let expired =
-                        session.expires_ns.is_some_and(|expires_ns| self.now_ns >= expires_ns);
-                    (expired || !self.tokens.contains(token))
-                        .then_some((session.id, if expired { "expired" } else { "revoked" }))
-                },
-            );
+        let lapsed = self
+            .sessions
+            .values()
+            .filter(|session| session.lapsed_wall_ns.is_none())
+            .filter_map(|session| {
+                let Credential::Scoped(token) = &session.credential else { return None };
+                let expired =
+                    session.expires_wall_ns.is_some_and(|expires_ns| self.wall_ns >= expires_ns);
+                (expired || !self.tokens.contains(token))
+                    .then_some((session.id, if expired { "expired" } else { "revoked" }))
+            });
         for (id, how) in lapsed.collect::<Vec<_>>() {
             self.end_grants(id, how);
         }
     }
 
     /// The session lives on for a moment, with nothing granted, so that its agent learns why.
-    fn end_grants(&mut self, id: SessionId, how: &str) {
+    pub(crate) fn end_grants(&mut self, id: SessionId, how: &str) {
         let Some(session) = self.sessions.get_mut(&id) else { return };
-        session.lapsed_ns = Some(self.now_ns);
+        session.lapsed_wall_ns = Some(self.wall_ns);
+        session.admin.clear();
         session.action_types.clear();
         session.subscriptions.clear();
         session.command_channels.clear();
@@ -153,7 +155,12 @@ impl World {
             "grant_expired",
             &json!({"reason": how}),
         );
-        for robot in session.robots.clone() {
+        self.record(id, Outside::GrantsEnded);
+        self.refuse_tick_call(
+            id,
+            &Code::TickNotAuthorized.because(format_args!("the token is {how}")),
+        );
+        for robot in self.held_by(id) {
             self.ask_stop(robot);
             self.fail_all(robot, Reason::WorldError, format!("the session's token is {how}"));
             self.want_parking(robot);

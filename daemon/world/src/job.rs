@@ -46,6 +46,8 @@ pub struct Job {
     pub course: Course,
     pub stage: Stage,
     pub blends: bool,
+    /// The zero of its session's clock.
+    pub origin_ns: u64,
     pub deadline_ns: Option<u64>,
     pub basis_ns: Option<u64>,
     pub valid_until_ns: Option<u64>,
@@ -70,6 +72,14 @@ impl Job {
 
     pub fn is_impedance(&self) -> bool {
         matches!(self.intent, Intent::Stream { impedance: true, .. })
+    }
+
+    /// Whether it can set the arm's gripper too.
+    pub fn may_grip(&self) -> bool {
+        match &self.intent {
+            Intent::Chunk { points, .. } => !points.grips.is_empty(),
+            intent => matches!(intent, Intent::Stream { .. }),
+        }
     }
 
     pub fn is_pending(&self) -> bool {
@@ -124,6 +134,8 @@ pub struct Robot {
     pub estop: bool,
     pub stops_asked: u64,
     pub stops_seen: u64,
+    /// In lockstep, the last stop that it was told to finish on the spot.
+    pub stops_settled: u64,
     /// When the stop that is under way began, and when the last one did.
     pub stopping_since_ns: Option<u64>,
     pub stopped_ns: u64,
@@ -138,7 +150,7 @@ pub struct Robot {
 
 impl Robot {
     pub fn new(stops: u64) -> Self {
-        Self { stops_asked: stops, stops_seen: stops, ..Self::default() }
+        Self { stops_asked: stops, stops_seen: stops, stops_settled: stops, ..Self::default() }
     }
 
     pub fn bind(&mut self, holder: Option<SessionId>) {
@@ -169,7 +181,11 @@ impl Robot {
 
     /// Whether it is in its safe state, and may be let go.
     pub fn is_quiet(&self) -> bool {
-        self.is_resting() && matches!(self.parking, Parking::Disarmed | Parking::Armed)
+        self.is_resting() && !self.is_parking()
+    }
+
+    pub fn is_parking(&self) -> bool {
+        matches!(self.parking, Parking::Wanted | Parking::Moving { .. })
     }
 
     /// Where the robot is expected to be once everything admitted has run.

@@ -2,7 +2,8 @@
 //! clock, and it never decides whether motion is safe.
 //!
 //! Give [`World`] each input through a `handle_*` method, with the time, and then carry out
-//! everything that [`World::poll_output`] returns, in order.
+//! everything that [`World::poll_output`] returns, in order. In lockstep, also take the steps that
+//! [`World::poll_step`] asks for.
 
 mod actions;
 mod admission;
@@ -12,10 +13,14 @@ mod catalog;
 mod control;
 mod credentials;
 mod facts;
+mod holding;
 mod job;
+mod lockstep;
 mod manifest;
 mod observations;
+mod opening;
 mod output;
+mod outside;
 mod params;
 mod parking;
 mod payloads;
@@ -25,16 +30,24 @@ mod sensors;
 mod session;
 mod sessions;
 mod setpoints;
+mod snapshots;
 mod streams;
+mod task;
 mod telemetry;
+mod tick_frames;
 
-pub use catalog::{Embodiment, EmbodimentKind, Profile, SafeState, Settings, channels};
+pub use catalog::{
+    Channel, Embodiment, EmbodimentKind, HOME, Lockstep, OwnTokens, Profile, SafeState, Settings,
+    TickAuthority, channels,
+};
 pub use control::Peer;
 pub use credentials::{Credential, ScopedToken, sha256_hex};
 pub use output::{Class, ConnectionId, Order, OutFrame, Output, SessionId};
+pub use outside::Outside;
 pub use roster::SessionSummary;
 pub use sensors::{Feed, Sensor, Want, feeds};
 pub use streams::{Binding, ShmTicket};
+pub use task::Task;
 
 use awpd_proto::webtransport::Fingerprints;
 use awpd_shm_layout::records::RobotState;
@@ -43,7 +56,9 @@ use control::Connection;
 use job::Robot;
 use output::Outputs;
 use session::Session;
-use std::collections::BTreeMap;
+use snapshots::Snapshot;
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
 
 const NS_PER_MS: u64 = awpd_control::NS_PER_MS;
 
@@ -75,13 +90,19 @@ pub struct World {
     fingerprints: Fingerprints,
     /// For each sensor, why it gives no frames.
     sensor_faults: Vec<Option<String>>,
+    /// What sessions and robots go by. In lockstep it is simulated, and otherwise it is `wall_ns`.
     now_ns: u64,
+    /// The monotonic time that the caller gives. Connections and tokens go by it.
+    wall_ns: u64,
     /// Unix time less monotonic time.
     unix_offset_ns: i128,
     connections: BTreeMap<ConnectionId, Connection>,
     sessions: BTreeMap<SessionId, Session>,
     robots: Vec<Robot>,
     reset: Option<reset::Reset>,
+    ticker: lockstep::Ticker,
+    snapshots: HashMap<String, Arc<Snapshot>>,
+    saving: Option<(snapshots::Purpose, Snapshot)>,
     audit_health: AuditHealth,
     counters: Counters,
     /// Numbers actions and attachments. It starts at the time, so no earlier gateway used it.
@@ -90,8 +111,15 @@ pub struct World {
 }
 
 impl World {
-    /// `stops` holds each robot's stop word as an earlier gateway left it.
-    pub fn new(settings: Settings, stops: &[u64], entropy: Entropy, now_ns: u64) -> Self {
+    /// `stops` holds each robot's stop word as an earlier gateway left it, and `simulated_ns` the
+    /// robots' time in lockstep.
+    pub fn new(
+        settings: Settings,
+        stops: &[u64],
+        entropy: Entropy,
+        now_ns: u64,
+        simulated_ns: u64,
+    ) -> Self {
         let mut world = Self {
             robots: stops
                 .iter()
@@ -101,14 +129,18 @@ impl World {
                 .collect(),
             sensor_faults: vec![None; settings.sensors.len()],
             fingerprints: Fingerprints::default(),
+            now_ns: if settings.lockstep.is_some() { simulated_ns } else { now_ns },
             catalog: Catalog::new(settings),
             entropy,
             tokens: Vec::new(),
-            now_ns,
+            wall_ns: now_ns,
             unix_offset_ns: 0,
             connections: BTreeMap::new(),
             sessions: BTreeMap::new(),
             reset: None,
+            ticker: lockstep::Ticker::default(),
+            snapshots: HashMap::new(),
+            saving: None,
             audit_health: AuditHealth::default(),
             counters: Counters::default(),
             next_number: now_ns,
@@ -146,8 +178,9 @@ impl World {
     /// Call this every few milliseconds. The wall clock only anchors new sessions.
     pub fn handle_timers(&mut self, now_ns: u64, unix_ns: i128, audit_health: AuditHealth) {
         self.set_time(now_ns);
-        self.unix_offset_ns = unix_ns - i128::from(self.now_ns);
-        let stalled = audit_health == AuditHealth::Stalled;
+        self.unix_offset_ns = unix_ns - i128::from(self.wall_ns);
+        // Lockstep waits for the log instead, and runs its actions' timers with each advance.
+        let stalled = audit_health == AuditHealth::Stalled && !self.is_lockstep();
         if std::mem::replace(&mut self.audit_health, audit_health) != audit_health && stalled {
             self.stop_for_audit();
         }
@@ -155,7 +188,9 @@ impl World {
         self.end_lapsed_grants();
         self.run_session_timers();
         self.report_sensor_faults();
-        (0..self.robots.len()).for_each(|robot| self.run_action_timers(robot));
+        if !self.is_lockstep() {
+            (0..self.robots.len()).for_each(|robot| self.run_action_timers(robot));
+        }
         self.advance();
     }
 
@@ -170,7 +205,16 @@ impl World {
     }
 
     fn set_time(&mut self, now_ns: u64) {
-        self.now_ns = self.now_ns.max(now_ns);
+        self.wall_ns = self.wall_ns.max(now_ns);
+        if !self.is_lockstep() {
+            self.now_ns = self.wall_ns;
+        }
+    }
+
+    fn new_secret(&mut self) -> String {
+        let mut random = [0; 32];
+        (self.entropy)(&mut random);
+        audit::secret(random)
     }
 
     fn number(&mut self) -> u64 {

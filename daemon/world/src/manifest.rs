@@ -2,8 +2,9 @@
 
 use crate::catalog::{
     ActionKind, ActionType, Catalog, Channel, ChannelKind, Embodiment, EmbodimentKind,
-    INITIAL_STATE, MAX_BASIS_AGE_MS, MAX_QUEUE, STALE_AFTER_MS,
+    MAX_BASIS_AGE_MS, MAX_QUEUE, STALE_AFTER_MS,
 };
+use crate::holding::ARBITRATION;
 use crate::params::CHUNK_DT_MS;
 use awpd_control::chain::quaternion;
 use awpd_control::envelope::Aabb;
@@ -25,22 +26,32 @@ pub fn manifest(catalog: &Catalog) -> Value {
     let mut manifest = json!({
         "protocol_version": awpd_proto::PROTOCOL_VERSION,
         "world": {"name": "awpd", "version": env!("CARGO_PKG_VERSION"), "vendor": "awpd"},
-        "time_models": ["streaming"],
-        "capabilities": {"command_channels": true},
+        "time_models": [catalog.time_model()],
         "embodiments": robots.clone().map(|robot| embodiment(catalog, robot)).collect::<Vec<_>>(),
         "observation_channels": channels(false),
-        "command_channels": channels(true),
         "action_schemas": catalog.action_types.iter().map(|kind| action_type(catalog, kind)).collect::<Vec<_>>(),
         "safety_policy": {
             "envelopes": settings.embodiments.iter().map(envelope).collect::<Vec<_>>(),
-            "safe_state": {"behavior": settings.safe_state, "watchdog_ms": settings.watchdog_ms},
             "approval_timeout_ms": settings.approval_timeout_ms,
             "standing_approvals": true,
-            "max_basis_age_ms": MAX_BASIS_AGE_MS,
         },
     });
+    if let Some(lockstep) = settings.lockstep {
+        manifest["capabilities"] =
+            json!({"task": true, "seed": true, "snapshot": true, "replay": true});
+        (manifest["tick_policy"], manifest["tick_authority"]) =
+            ("on_tick".into(), json!(lockstep.authority));
+        manifest["x-awpd.tick_ms"] = lockstep.tick_ms.into();
+    } else {
+        manifest["capabilities"] = json!({"task": true, "command_channels": true});
+        manifest["command_channels"] = channels(true).into();
+        let policy = &mut manifest["safety_policy"];
+        policy["safe_state"] =
+            json!({"behavior": settings.safe_state, "watchdog_ms": settings.watchdog_ms});
+        policy["max_basis_age_ms"] = MAX_BASIS_AGE_MS.into();
+    }
     if catalog.is_simulated() {
-        manifest["initial_states"] = json!([INITIAL_STATE]);
+        manifest["initial_states"] = catalog.initial_states().into();
     }
     manifest
 }
@@ -57,6 +68,10 @@ fn embodiment(catalog: &Catalog, robot: usize) -> Value {
         "action_types": types.map(|kind| &kind.name).collect::<Vec<_>>(),
         "channels": channels.map(|channel| &channel.name).collect::<Vec<_>>(),
     });
+    if catalog.embodiment(robot).is_shared {
+        (embodiment["shared_control"], embodiment["arbitration"]) =
+            (true.into(), ARBITRATION.into());
+    }
     if catalog.settings.embodiments.len() > 1 {
         embodiment["multi_bind_group"] = "cell".into();
     }
@@ -200,7 +215,9 @@ fn channel(
         "loss_class": if kind.is_reliable() { "reliable" } else { "latest-wins" },
         "schema": schema,
     });
-    if kind.is_reliable() {
+    if catalog.settings.lockstep.is_some() {
+        declared["rate_hz"] = Value::Null;
+    } else if kind.is_reliable() {
         declared["stale_after_ms"] = STALE_AFTER_MS.into();
     } else if let Some(feed) = kind.feed() {
         declared["stale_after_ms"] = catalog.sensor(feed).stale_after_ms.into();

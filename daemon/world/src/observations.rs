@@ -21,7 +21,7 @@ pub struct Subscription {
     pub rate_hz: f64,
     /// The next frame marks a break that the sender knows of.
     pub resync: bool,
-    due_ns: u64,
+    pub due_ns: u64,
     sampled_ns: u64,
     /// Since when a frame has been due and not handed to a transport.
     undelivered_since_ns: Option<u64>,
@@ -144,6 +144,7 @@ impl Session {
                 let subscribed =
                     self.subscriptions.get(id).map(|subscription| subscription.rate_hz);
                 let rate_hz = subscribed.or(self.command_channels.get(id).map(|_| *max_rate_hz))?;
+                let rate_hz = self.tick.is_none().then_some(rate_hz);
                 Some(ChannelGrant { channel: name.clone(), rate_hz, channel_id: *id })
             });
         granted.collect()
@@ -218,6 +219,10 @@ impl World {
     pub fn send_frames(&mut self, now_ns: u64) -> u64 {
         self.set_time(now_ns);
         let mut wake_ns = u64::MAX;
+        if self.is_lockstep() {
+            self.send_tick_frames();
+            return wake_ns;
+        }
         if self.audit_health == AuditHealth::Stalled {
             return wake_ns;
         }
@@ -281,6 +286,9 @@ impl World {
     /// session has ended and its log is closed: then the frame must not be sent.
     pub fn handle_frame_sent(&mut self, now_ns: u64, binding: Binding, frame: &OutFrame) -> bool {
         self.set_time(now_ns);
+        if self.is_lockstep() {
+            return true;
+        }
         let Some(session) = self.sessions.get_mut(&frame.session) else { return false };
         session.note_sent(&frame.header);
         let payload = match frame.class {

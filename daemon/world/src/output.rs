@@ -54,9 +54,10 @@ pub enum Class {
 }
 
 impl OutFrame {
+    /// A lockstep frame gets no stamp.
     pub fn stamp(&mut self, now_ns: u64) {
-        self.header.ts_send_ns =
-            Some(now_ns.saturating_sub(self.clock_origin_ns).max(self.header.ts_mono_ns));
+        let sent_ns = now_ns.saturating_sub(self.clock_origin_ns).max(self.header.ts_mono_ns);
+        self.header.ts_send_ns = self.header.tick.is_none().then_some(sent_ns);
     }
 }
 
@@ -92,18 +93,23 @@ pub enum Output {
 }
 
 #[derive(Default)]
-pub(crate) struct Outputs(VecDeque<Output>);
+pub(crate) struct Outputs {
+    queue: VecDeque<Output>,
+    /// For lockstep: the robots have orders to answer.
+    pub needs_step: bool,
+}
 
 impl Outputs {
     pub fn push(&mut self, output: Output) {
-        self.0.push_back(output);
+        self.queue.push_back(output);
     }
 
     pub fn pop(&mut self) -> Option<Output> {
-        self.0.pop_front()
+        self.queue.pop_front()
     }
 
     pub fn order(&mut self, robot: usize, order: Order) {
+        self.needs_step |= matches!(order, Order::StopWord(_) | Order::Request(..));
         self.push(Output::Order(robot, order));
     }
 }

@@ -9,6 +9,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 const CLOSE_POLICY_VIOLATION: u16 = 1008;
+const TASK_CHARS_MAX: usize = 200;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct SessionSummary {
@@ -35,7 +36,10 @@ impl World {
         SessionSummary {
             id: session.id.to_string(),
             agent: session.agent.clone(),
-            task: session.task.clone(),
+            task: session
+                .task
+                .as_ref()
+                .map(|task| task.text.chars().take(TASK_CHARS_MAX).collect()),
             address: session.peer.remote_address,
             embodiments: session
                 .robots
@@ -55,7 +59,7 @@ impl World {
     pub(crate) fn describe_hold(&self, holder: &Session, embodiment: &str) -> String {
         let until = match holder.connection.and_then(|id| self.connections.get(&id)) {
             Some(connection) => {
-                let silent_ns = self.now_ns.saturating_sub(connection.heard_ns);
+                let silent_ns = self.wall_ns.saturating_sub(connection.heard_wall_ns);
                 let left_ms = self.silence_max_ns().saturating_sub(silent_ns) / NS_PER_MS
                     + self.catalog.settings.reconnect_window_ms;
                 format!(

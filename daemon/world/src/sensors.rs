@@ -1,7 +1,7 @@
 //! Sensors' channels. Their frames are too large for the serving thread to touch, so the world only
 //! says which frames it wants. Other threads fetch them, and the world learns of each afterwards.
 
-use crate::audit::{Body, Direction, Payload};
+use crate::audit::{Body, Direction, Kept, Payload};
 use crate::output::{Class, ConnectionId, OutFrame, Output, SessionId};
 use crate::session::Session;
 use crate::{AuditHealth, Binding, NS_PER_MS, World};
@@ -58,6 +58,8 @@ pub fn feeds(sensors: &[Sensor]) -> Vec<Feed> {
 pub struct Want {
     pub feed: usize,
     pub session: SessionId,
+    /// The session's log keeps the frame.
+    pub is_recorded: bool,
     pub binding: Binding,
     pub connection: ConnectionId,
     pub clock_origin_ns: u64,
@@ -111,6 +113,7 @@ impl World {
                 is_allowed.then(|| Want {
                     feed,
                     session: session.id,
+                    is_recorded: session.is_recorded,
                     binding,
                     connection,
                     clock_origin_ns: session.origin_ns,
@@ -128,22 +131,25 @@ impl World {
         want: &Want,
         payload_sha256: [u8; 32],
         payload: Option<Arc<[u8]>>,
+        kept: Option<Kept>,
     ) {
         self.set_time(now_ns);
         let &Want { binding, connection, clock_origin_ns, header, .. } = want;
-        if payload.is_none() {
-            // Its session may have ended since, but its log is kept open for this.
-            let body = Body::Frame {
-                binding,
-                header,
-                payload: Payload::Sha256(payload_sha256),
-                verdict: Verdict::None,
-            };
-            let ts_mono_ns = header.ts_send_ns.unwrap_or_default();
+        let shelved = payload.is_none().then_some(Body::Frame {
+            binding,
+            header,
+            payload: Payload::Sha256(payload_sha256),
+            verdict: Verdict::None,
+        });
+        let sample = kept.filter(|_| want.is_recorded).map(|kept| Body::Sample { header, kept });
+        // Its session may have ended since, but its log is kept open for this.
+        for body in shelved.into_iter().chain(sample) {
+            let ts_mono_ns = header.ts_send_ns.unwrap_or(self.now_ns - clock_origin_ns);
+            let (session, direction) = (want.session, Direction::World);
             self.out.push(Output::Audit(crate::audit::Event {
-                session: want.session,
+                session,
                 ts_mono_ns,
-                direction: Direction::World,
+                direction,
                 body,
             }));
         }

@@ -4,12 +4,15 @@ use crate::approvals::Standing;
 use crate::audit::{self, Direction};
 use crate::control::{Connection, Peer};
 use crate::credentials::Credential;
+use crate::holding::TransferOffer;
+use crate::lockstep::TickCall;
 use crate::observations::Subscription;
 use crate::output::{ConnectionId, Output, Outputs, SessionId};
 use crate::streams::Streams;
+use crate::task::Task;
 use crate::telemetry::Telemetry;
 use awpd_proto::lifecycle::State;
-use awpd_proto::messages::{Status, StatusNotes};
+use awpd_proto::messages::{Admin, Status, StatusNotes};
 use awpd_proto::rpc;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
@@ -43,8 +46,14 @@ pub struct Session {
     pub peer: Peer,
     /// The name that the agent gave itself.
     pub agent: String,
-    pub task: Option<String>,
-    pub suspended_ns: u64,
+    pub task: Option<Task>,
+    /// Its log is a replay bundle.
+    pub is_recorded: bool,
+    /// The world's, in lockstep.
+    pub tick: Option<u64>,
+    pub tick_call: Option<TickCall>,
+    pub transfer: Option<TransferOffer>,
+    pub suspended_wall_ns: u64,
     pub active: bool,
     pub closing: Option<Closing>,
 
@@ -54,12 +63,12 @@ pub struct Session {
     pub visible: Vec<usize>,
     pub credential: Credential,
     /// When its grants will end, and when they did.
-    pub expires_ns: Option<u64>,
-    pub lapsed_ns: Option<u64>,
+    pub expires_wall_ns: Option<u64>,
+    pub lapsed_wall_ns: Option<u64>,
     pub standing: Vec<Standing>,
     /// Indices into the catalog's action types.
     pub action_types: Vec<usize>,
-    pub may_reset: bool,
+    pub admin: BTreeSet<Admin>,
     pub subscriptions: BTreeMap<u16, Subscription>,
     /// Each granted command channel, with the `seq` of its last good frame.
     pub command_channels: BTreeMap<u16, Option<u64>>,
@@ -73,7 +82,7 @@ pub struct Session {
     /// The robots for which it was told of a safe state, and not yet of its end.
     pub safe_states: BTreeSet<usize>,
     pub telemetry: Telemetry,
-    pub pinged_ns: u64,
+    pub pinged_wall_ns: u64,
     pub status_seq: u64,
     /// The newest statuses, as notifications.
     unacknowledged: VecDeque<String>,
@@ -97,18 +106,22 @@ impl Session {
             peer: peer.clone(),
             agent: String::new(),
             task: None,
+            is_recorded: false,
+            tick: None,
+            tick_call: None,
+            transfer: None,
             sensor_bytes_paid_ns: 0,
-            suspended_ns: 0,
+            suspended_wall_ns: 0,
             active: false,
             closing: None,
             robots: Vec::new(),
             visible: Vec::new(),
             credential: credential.clone(),
-            expires_ns: None,
-            lapsed_ns: None,
+            expires_wall_ns: None,
+            lapsed_wall_ns: None,
             standing: Vec::new(),
             action_types: Vec::new(),
-            may_reset: false,
+            admin: BTreeSet::new(),
             subscriptions: BTreeMap::new(),
             command_channels: BTreeMap::new(),
             sent_seqs: BTreeMap::new(),
@@ -116,7 +129,7 @@ impl Session {
             actions: HashMap::new(),
             safe_states: BTreeSet::new(),
             telemetry: Telemetry::new(now_ns),
-            pinged_ns: now_ns,
+            pinged_wall_ns: 0,
             status_seq: 0,
             unacknowledged: VecDeque::new(),
         }
@@ -124,6 +137,11 @@ impl Session {
 
     pub fn clock(&self, now_ns: u64) -> u64 {
         now_ns.saturating_sub(self.origin_ns)
+    }
+
+    /// Whether it has bound a robot, and is not on its way out.
+    pub fn drives(&self) -> bool {
+        !self.robots.is_empty() && self.closing.is_none() && self.lapsed_wall_ns.is_none()
     }
 
     /// Whether it hears of what happens to `robot`.
@@ -170,7 +188,9 @@ impl Session {
     }
 
     pub fn announce_event(&mut self, out: &mut Outputs, now_ns: u64, event: &str, detail: &Value) {
-        self.announce(out, now_ns, "world.event", json!({"event": event, "detail": detail}));
+        let mut params = json!({"event": event, "detail": detail});
+        self.tick.into_iter().for_each(|tick| params["tick"] = tick.into());
+        self.announce(out, now_ns, "world.event", params);
     }
 
     /// The first frame or action makes a session active.
@@ -195,6 +215,7 @@ impl Session {
             status_seq: self.status_seq,
             ts_mono_ns: self.clock(now_ns),
             received_ts_mono_ns: None,
+            tick: self.tick,
             notes,
         };
         self.keep(rpc::notification("action.status", &status));

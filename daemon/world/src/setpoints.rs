@@ -66,7 +66,8 @@ impl World {
             .streams
             .carrier(channel.kind, session.connection)
             .is_some_and(|(carrier, _)| carrier == binding);
-        let running = self.robots[channel.robot].running.as_ref()?;
+        let robot = &self.robots[channel.robot];
+        let running = robot.running.as_ref().filter(|_| robot.holder == Some(id))?;
         let streaming =
             matches!(running.job.intent, Intent::Stream { .. }) && running.ending.is_none();
         (carried && streaming && session.command_channels.contains_key(&channel_id))

@@ -12,6 +12,7 @@ use awpd_shm_layout::{MAX_ATTACHMENTS, MAX_ROBOTS};
 use serde_json::{Value, json};
 
 const CLOSE_NORMAL: u16 = 1000;
+const NOT_IN_LOCKSTEP: &str = "lockstep drops no frame, so it offers only `ws` and `inline`";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Binding {
@@ -97,7 +98,8 @@ impl World {
             (max_frame_bytes.into(), webtransport::VERSION.into());
         let ws = json!({"binding": "ws", "url": peer.ws_url, "max_frame_bytes": max_frame_bytes});
         let shm = peer.remote_address.is_none().then_some(shm);
-        shm.into_iter().chain([quic, ws, json!({"binding": "inline"})]).collect()
+        let lossy = shm.into_iter().chain([quic]).filter(|_| !self.is_lockstep());
+        lossy.chain([ws, json!({"binding": "inline"})]).collect()
     }
 
     /// Takes up a new certificate. Agents need its fingerprints for their next stream connection.
@@ -117,7 +119,9 @@ impl World {
     /// The session that `token` may open a stream connection for.
     pub fn stream_session(&self, token: &str) -> Result<SessionId, &'static str> {
         let live = self.session_with_token(token).filter(|session| {
-            session.connection.is_some() && session.closing.is_none() && session.lapsed_ns.is_none()
+            session.connection.is_some()
+                && session.closing.is_none()
+                && session.lapsed_wall_ns.is_none()
         });
         live.map(|session| session.id)
             .ok_or("this is not the token of a session with a live control connection")
@@ -132,6 +136,9 @@ impl World {
         token: &str,
     ) -> Result<(), &'static str> {
         self.set_time(now_ns);
+        if self.is_lockstep() && binding != Binding::Ws {
+            return Err(NOT_IN_LOCKSTEP);
+        }
         self.set_route(self.stream_session(token)?, binding, Route::Via(binding, connection));
         Ok(())
     }
@@ -144,9 +151,12 @@ impl World {
         token: &str,
     ) -> Result<ShmTicket, &'static str> {
         self.set_time(now_ns);
+        if self.is_lockstep() {
+            return Err(NOT_IN_LOCKSTEP);
+        }
         let (id, attachment) = (self.stream_session(token)?, self.number());
         // The first places are kept for the robots' holders, so that observers cannot take them all.
-        let first = self.sessions[&id].robots.first().copied().unwrap_or(MAX_ROBOTS);
+        let first = self.held_by(id).first().copied().unwrap_or(MAX_ROBOTS);
         let others = self.sessions.values().filter(|session| session.id != id);
         let taken: Vec<_> =
             others.filter_map(|session| Some(session.streams.ticket?.0.place)).collect();

@@ -5,13 +5,13 @@ mod driver;
 use super::joints::{JointTable, JointTables};
 use super::values::{Corners, Finite, Name, Positive};
 use super::{Source, read_text};
-use awpd_control::builtin;
 use awpd_control::chain::Pose;
 use awpd_control::envelope::{Envelope, MAX_KEEP_OUTS};
 use awpd_control::model::{Jaw, Model, ModelError, OnViolation};
 use awpd_control::urdf::Urdf;
+use awpd_control::{Joints, builtin};
 use awpd_drivers::{EndState, Options, external, feetech, franka, mock, sim};
-use awpd_world::{Embodiment, EmbodimentKind};
+use awpd_world::{Embodiment, EmbodimentKind, HOME};
 use serde::Deserialize;
 use std::collections::BTreeMap;
 use std::fmt::Display;
@@ -52,7 +52,9 @@ pub struct RobotTable {
     mount: Option<Spanned<MountTable>>,
     home: Option<Spanned<Vec<Finite>>>,
     park: Option<Spanned<Vec<Finite>>>,
+    initial_states: BTreeMap<String, Spanned<Vec<Finite>>>,
     impedance: Option<Spanned<bool>>,
+    shared_control: bool,
     on_exit: EndState,
     envelope: EnvelopeTable,
     gripper: Option<Spanned<GripperTable>>,
@@ -88,11 +90,14 @@ struct EnvelopeTable {
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
 struct GripperTable {
-    joint: String,
+    /// The built-in gripper has none.
+    joint: Option<String>,
     id: Option<Name>,
     closed: Option<Finite>,
     open: Option<Finite>,
     width_m: Option<Positive>,
+    #[serde(default)]
+    shared_control: bool,
 }
 
 /// A table, with what its errors need.
@@ -142,6 +147,8 @@ pub fn resolve(
         id: named(table.id.as_ref(), "arm_01"),
         kind: EmbodimentKind::Arm,
         prefix,
+        is_shared: table.shared_control,
+        initial_states: resolver.initial_states(&model)?,
         model,
         max_action_rate_hz: table.envelope.max_action_rate_hz.map_or(20.0, |rate| rate.0),
         simulated: driver.is_simulated(),
@@ -163,6 +170,9 @@ pub fn resolve(
             kind: EmbodimentKind::Gripper,
             model,
             gripper: None,
+            is_shared: arm.is_shared
+                || table.gripper.as_ref().is_some_and(|it| it.get_ref().shared_control),
+            initial_states: BTreeMap::new(),
             ..arm.clone()
         },
         driver: None,
@@ -244,17 +254,22 @@ impl Resolver<'_> {
     }
 
     fn gripper(&self, urdf: &Urdf) -> anyhow::Result<Option<Model>> {
-        let Some(table) = &self.table.gripper else {
-            return Ok((self.table.urdf.is_none() && self.table.driver == DriverName::Sim)
-                .then(builtin::gripper));
-        };
+        let builtin = (self.table.urdf.is_none() && self.table.driver == DriverName::Sim)
+            .then(builtin::gripper);
+        let Some(table) = &self.table.gripper else { return Ok(builtin) };
         let (error, table) = (
             |why: ModelError| {
                 self.source.error(table.span(), format_args!("[robot.gripper]: {why}"))
             },
             table.get_ref(),
         );
-        let mut description = urdf.gripper(&table.joint).map_err(error)?;
+        let Some(joint) = &table.joint else {
+            let is_plain =
+                table.closed.is_none() && table.open.is_none() && table.width_m.is_none();
+            let missing = || error(ModelError("give its `joint`".into()));
+            return builtin.filter(|_| is_plain).map(Some).ok_or_else(missing);
+        };
+        let mut description = urdf.gripper(joint).map_err(error)?;
         self.joints.limit(&mut description.joints[0], None)?;
         let model = Model::new(description, None).map_err(error)?;
         let joint = &model.joints[0];
@@ -268,6 +283,20 @@ impl Resolver<'_> {
         }
         let width_m = table.width_m.map_or(default_width_m(&model, open - closed), |width| width.0);
         Ok(Some(model.into_gripper(Jaw { closed, open, width_m })))
+    }
+
+    fn initial_states(&self, model: &Model) -> anyhow::Result<BTreeMap<String, Joints>> {
+        let state = |(name, given): (&String, &Spanned<Vec<Finite>>)| {
+            let error = |why: &dyn Display| self.source.error(given.span(), why);
+            let Name(name) = Name::try_from(name.clone()).map_err(|why| error(&why))?;
+            if name == HOME {
+                return Err(error(&"the initial state `home` is the robot's own key `home`"));
+            }
+            let values: Vec<_> = given.get_ref().iter().map(|q| q.0).collect();
+            let q = model.posture(&name, &values).map_err(|why| error(&why))?;
+            Ok((name, q))
+        };
+        self.table.initial_states.iter().map(state).collect()
     }
 
     fn mount(&self) -> anyhow::Result<Pose> {

@@ -169,7 +169,7 @@ impl Overview {
         lock(&self.disturbances)
             .push((robot, disturbance))
             .ok()
-            .context("the control loop is not running")
+            .context("earlier disturbances still wait for a cycle")
     }
 
     pub fn for_gateway(&self) -> awpd_gateway::link::Overview {
@@ -208,6 +208,8 @@ impl Overview {
         };
         let (growth, authority) =
             (Some(report.audit_growth_bytes_per_s).filter(|growth| *growth > 0), self.authority());
+        let is_lockstep = self.offer.is_lockstep;
+        let robots_ns = if is_lockstep { self.arena.stepper.until_ns.load() } else { now_ns() };
         Status {
             url: self.network.url(&authority),
             console_url: self.network.url(&authority).replacen("ws", "http", 1),
@@ -216,11 +218,16 @@ impl Overview {
             rt_pid: std::process::id(),
             gateway_pid: Some(self.gateway.pid.load(Relaxed)).filter(|pid| *pid != 0),
             state: state.into(),
-            cycle: self.orders.cycles(),
+            mode: if is_lockstep { "lockstep" } else { "streaming" }.into(),
+            cycle: if is_lockstep { states[0].cycle } else { self.orders.cycles() },
             overruns: self.orders.overruns(),
             realtime: self.privileges.are_complete(),
             privileges: self.privileges,
-            missing: missing_privileges(self.privileges, self.scheduling),
+            missing: if is_lockstep {
+                Vec::new()
+            } else {
+                missing_privileges(self.privileges, self.scheduling)
+            },
             realtime_cpu: self.scheduling.cpu,
             robots: self
                 .offer
@@ -232,6 +239,7 @@ impl Overview {
                     robot_status(
                         robot,
                         state,
+                        robots_ns,
                         &self.healths[index],
                         lock(&self.stops)[index].clone(),
                     )
@@ -271,6 +279,7 @@ fn latest<T: Default>(read: impl Fn(&mut Seen) -> Result<T, Miss>) -> T {
 fn robot_status(
     Embodiment { id, model, .. }: &Embodiment,
     state: &RobotState,
+    now_ns: u64,
     health: &Health,
     stops: BTreeMap<String, u64>,
 ) -> RobotStatus {
@@ -296,7 +305,7 @@ fn robot_status(
             cause: format!("{:?}", stop.cause),
             message: explain::stop(model, stop.cause, &stop.finding),
             began_ns: stop.began_ns,
-            ago_s: now_ns().saturating_sub(stop.began_ns) as f64 * 1e-9,
+            ago_s: now_ns.saturating_sub(stop.began_ns) as f64 * 1e-9,
             braking_ms: stop.braking_cycles,
             tip_speed_mps: stop.tip_speed_mps,
             tip_travel_m: stop.tip_travel_m,

@@ -8,7 +8,7 @@ use crate::steer::Stall;
 use crate::stream::Stream;
 use crate::{Joints, steer};
 use awpd_proto::packed::MAX_MAGNITUDE;
-use awpd_shm_layout::records::{FactKind, Finding, Request, RequestKind, StopCause};
+use awpd_shm_layout::records::{FactKind, Finding, Request, RequestKind, RobotState, StopCause};
 
 impl Cycle {
     /// Starts what `request` asks for. `knots` are the bytes that follow it. `reset` puts a
@@ -22,14 +22,10 @@ impl Cycle {
     ) {
         let current = request.epoch == self.epoch;
         if request.kind == RequestKind::Reset {
-            let done =
-                current && self.is_at_rest() && !self.signals.estop && reset(&self.model.home);
+            let q = reset_goal(knots).unwrap_or(self.model.home);
+            let done = current && self.is_at_rest() && !self.signals.estop && reset(&q);
             if done {
-                (self.limiter, self.state.cycle) = (None, 0);
-                self.take_sample(
-                    now_ns,
-                    &Sample { taken_ns: now_ns, q: self.model.home, ..Sample::default() },
-                );
+                self.start_afresh(now_ns, q);
             }
             return self.note(if done { FactKind::ResetDone } else { FactKind::ResetRefused });
         }
@@ -41,6 +37,14 @@ impl Cycle {
             let fault = Finding::new(self.state.fault.saturating_sub(1) as usize, 0.0, 0.0);
             self.stop(now_ns, cause, fault);
         }
+    }
+
+    /// Forgets all that could make two runs from `q` differ.
+    fn start_afresh(&mut self, now_ns: u64, q: Joints) {
+        self.state = RobotState { last_stop: self.state.last_stop, ..RobotState::default() };
+        (self.limiter, self.settling) = Default::default();
+        self.take_sample(now_ns, &Sample { taken_ns: now_ns, q, ..Sample::default() });
+        self.describe();
     }
 
     /// Why nothing may start. Only parking may go on with no agent to watch over it.
@@ -68,9 +72,8 @@ impl Cycle {
                 self.compliance = self.model.torque_limits.as_ref().map(Compliance::new);
                 self.compliance.is_some().then(|| Task::Servo(Stream::new(now_ns, request)))
             }
-            RequestKind::Servo | RequestKind::Reset => {
-                Some(Task::Servo(Stream::new(now_ns, request)))
-            }
+            RequestKind::Servo => Some(Task::Servo(Stream::new(now_ns, request))),
+            _ => None,
         };
         self.task = task.ok_or(StopCause::BadRequest)?;
         self.leave_stop();
@@ -140,6 +143,13 @@ impl Cycle {
             self.task = Task::Rest;
         }
     }
+}
+
+fn reset_goal(knot: &[u8]) -> Option<Joints> {
+    let values = Some(knot.as_chunks().0).filter(|values| !values.is_empty())?;
+    Some(Joints::from_fn(|index, _| {
+        values.get(index).map_or(0.0, |bytes| f64::from_le_bytes(*bytes))
+    }))
 }
 
 /// Fits `curve` to knots of `joints` values and `extra` others each, if all are sane.

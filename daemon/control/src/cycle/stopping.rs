@@ -4,6 +4,7 @@ use super::{Cycle, Signals, Task};
 use crate::monitor::Monitor;
 use crate::{Joints, NS_PER_MS, Vector3};
 use awpd_shm_layout::records::{FactKind, Finding, StopCause, StopReport};
+use serde::{Deserialize, Serialize};
 
 /// The robot has settled once it has measured still for this long under a command at rest,
 const STILL_CYCLES: u32 = 40;
@@ -11,7 +12,7 @@ const STILL_CYCLES: u32 = 40;
 const HELD_CYCLES_MAX: u32 = 400;
 const STILL_SPEED: f64 = 0.005;
 
-#[derive(Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub(super) struct Settling {
     /// A `Rested` fact is owed.
     pub stopping: bool,
@@ -77,7 +78,7 @@ impl Cycle {
     }
 
     /// Whether an action is driving the robot.
-    pub(super) fn is_active(&self) -> bool {
+    pub(crate) fn is_active(&self) -> bool {
         !matches!(self.task, Task::Rest)
     }
 
@@ -85,7 +86,7 @@ impl Cycle {
         self.signals.inhibit == StopCause::Shutdown && self.is_at_rest()
     }
 
-    pub(super) fn is_at_rest(&self) -> bool {
+    pub fn is_at_rest(&self) -> bool {
         !self.is_active() && !self.settling.stopping && !self.settling.arriving
     }
 
@@ -118,6 +119,7 @@ impl Cycle {
         (self.task, self.grip) = (Task::Rest, None);
         self.epoch += 1;
         (self.settling.stopping, self.settling.arriving) = (true, false);
+        self.describe();
         self.report(FactKind::Stopping, cause, finding);
     }
 

@@ -2,8 +2,9 @@
 
 use super::archive;
 use super::record::{self, FORMAT_VERSION};
-use awpd_world::audit::{Body, Direction, Event};
+use awpd_world::audit::{Body, Bundle, Direction, Event};
 use awpd_world::{Binding, SessionId};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use std::collections::HashSet;
 use std::fs::{self, File};
@@ -13,21 +14,25 @@ use std::path::{Path, PathBuf};
 
 /// No `close` record is longer.
 const TAIL_BYTES: u64 = 512;
+const BUNDLE_CLASS: &str = "replay_bundle";
+/// Where a frame has its channel.
+const TAPE_KEY: u64 = u64::MAX;
 
 pub struct Chain {
     session: SessionId,
     clock_anchor: String,
+    is_bundle: bool,
     segment: u64,
     /// `None` until the first flush of a segment.
     file: Option<File>,
     file_bytes: u64,
     /// Whole lines that have not been written yet.
     pending: String,
-    /// The hash of the last line, as JSON.
+    /// The hash of the last line; empty before the first.
     prev_hash: String,
     last_ts_mono_ns: u64,
-    /// After a recovery: the frames in the file, which the journal may offer again.
-    known_frames: HashSet<(u64, u64, u64)>,
+    /// After a recovery: the frames and the tape in the file, which the journal may offer again.
+    journalled: HashSet<(u64, u64, u64)>,
     pub recovered: bool,
     pub closed: bool,
 }
@@ -37,37 +42,45 @@ pub fn live_path(dir: &Path, session: SessionId) -> PathBuf {
 }
 
 impl Chain {
-    pub fn start(session: SessionId, clock_anchor: String) -> Self {
-        let mut chain = Self::empty(session, clock_anchor, 0);
-        chain.start_segment();
+    pub fn start(session: SessionId, clock_anchor: String, bundle: Option<&Bundle>) -> Self {
+        let mut chain = Self::empty(session, clock_anchor, 0, bundle.is_some());
+        chain.start_segment(bundle);
         chain
     }
 
-    fn empty(session: SessionId, clock_anchor: String, segment: u64) -> Self {
+    fn empty(session: SessionId, clock_anchor: String, segment: u64, is_bundle: bool) -> Self {
         Self {
+            is_bundle,
             session,
             clock_anchor,
             segment,
             file: None,
             file_bytes: 0,
             pending: String::new(),
-            prev_hash: "null".into(),
+            prev_hash: String::new(),
             last_ts_mono_ns: 0,
-            known_frames: HashSet::new(),
+            journalled: HashSet::new(),
             recovered: false,
             closed: false,
         }
     }
 
-    fn start_segment(&mut self) {
+    fn start_segment(&mut self, bundle: Option<&Bundle>) {
         (self.segment, self.file, self.file_bytes) = (self.segment + 1, None, 0);
-        let body = json!({
+        let mut body = json!({
             "format": FORMAT_VERSION,
             "session_id": self.session.to_string(),
             "segment": self.segment,
             "clock_anchor": self.clock_anchor,
         });
-        self.note("header", &format!(r#"{body},"class":"audit_record""#));
+        if let Some(bundle) = bundle {
+            // A model has infinities, which JSON has not.
+            let packed = rmp_serde::to_vec_named(bundle).expect("a bundle's header is plain data");
+            (body["awpd"], body["world_b64"]) =
+                (env!("CARGO_PKG_VERSION").into(), BASE64_STANDARD.encode(packed).into());
+        }
+        let class = if self.is_bundle { BUNDLE_CLASS } else { "audit_record" };
+        self.note("header", &format!(r#"{body},"class":"{class}""#));
     }
 
     /// Appends a record of the log's own. `rest` is its body, and any further fields.
@@ -80,33 +93,42 @@ impl Chain {
 
     /// Ends the line that begins at `start`.
     fn link(&mut self, start: usize) {
-        self.pending.extend([r#","prev_hash":"#, &self.prev_hash, "}"]);
+        match self.prev_hash.as_str() {
+            "" => self.pending.push_str(r#","prev_hash":null}"#),
+            hash => self.pending.extend([r#","prev_hash":""#, hash, r#""}"#]),
+        }
         self.prev_hash.clear();
-        self.prev_hash.push('"');
         record::push_sha256(&mut self.prev_hash, &self.pending[start..]);
-        self.prev_hash.push('"');
         self.pending.push('\n');
     }
 
-    pub fn append(&mut self, event: &Event, secrets: &[String]) {
-        if let Body::Frame { binding: Binding::Shm, header, .. } = &event.body
-            && self.known_frames.contains(&(event.ts_mono_ns, header.channel_id.into(), header.seq))
-        {
-            return;
+    pub fn append(&mut self, mut event: Event, secrets: &[String]) {
+        let key = match event.body {
+            Body::Frame { binding: Binding::Shm, header, .. } => {
+                Some((event.ts_mono_ns, header.channel_id.into(), header.seq))
+            }
+            Body::Tape { robot, serial, .. } => {
+                event.ts_mono_ns = self.last_ts_mono_ns;
+                Some((robot, TAPE_KEY, serial))
+            }
+            Body::Close(reason) => {
+                self.last_ts_mono_ns = event.ts_mono_ns;
+                return self.close(reason);
+            }
+            _ => None,
+        };
+        if !key.is_some_and(|key| self.journalled.contains(&key)) {
+            let start = self.pending.len();
+            record::push_event(&mut self.pending, &event, secrets, self.is_bundle);
+            self.link(start);
+            self.last_ts_mono_ns = event.ts_mono_ns;
         }
-        let start = self.pending.len();
-        record::push_event(&mut self.pending, event, secrets);
-        self.link(start);
-        self.last_ts_mono_ns = event.ts_mono_ns;
-        self.closed = matches!(event.body, Body::Close(_));
     }
 
     pub fn close(&mut self, reason: &'static str) {
-        let (session, ts_mono_ns) = (self.session, self.last_ts_mono_ns);
-        self.append(
-            &Event { session, ts_mono_ns, direction: Direction::World, body: Body::Close(reason) },
-            &[],
-        );
+        let line = record::close_line(self.last_ts_mono_ns, reason, &self.prev_hash);
+        self.pending.extend([line.as_str(), "\n"]);
+        self.closed = true;
     }
 
     /// Writes what is pending, and returns its size. After an error, call it again: nothing is lost.
@@ -142,7 +164,7 @@ impl Chain {
     pub fn rotate(&mut self, dir: &Path) -> io::Result<PathBuf> {
         let archived = archive::new_segment_path(dir, self.session, self.segment)?;
         fs::hard_link(live_path(dir, self.session), &archived)?;
-        self.start_segment();
+        self.start_segment(None);
         Ok(archived)
     }
 
@@ -153,7 +175,7 @@ impl Chain {
             return Ok(None);
         }
         let header = read_header(&live_path(dir, session))?;
-        let mut chain = Self::empty(session, header.clock_anchor, header.segment);
+        let mut chain = Self::empty(session, header.clock_anchor, header.segment, header.is_bundle);
         let (mut reader, mut line, mut last_line) = (BufReader::new(&file), Vec::new(), Vec::new());
         while reader.read_until(b'\n', &mut line)? > 0
             && line.pop_if(|byte| *byte == b'\n').is_some()
@@ -162,10 +184,16 @@ impl Chain {
             let (number, body) = (|value: &Value| value.as_u64().unwrap_or(0), &record["body"]);
             chain.last_ts_mono_ns = number(&record["ts_mono_ns"]);
             if body["binding"] == "shm" {
-                chain.known_frames.insert((
+                chain.journalled.insert((
                     chain.last_ts_mono_ns,
                     number(&body["channel_id"]),
                     number(&body["seq"]),
+                ));
+            } else if record["kind"] == "tape" {
+                chain.journalled.insert((
+                    number(&body["robot"]),
+                    TAPE_KEY,
+                    number(&body["serial"]),
                 ));
             }
             chain.file_bytes += line.len() as u64 + 1;
@@ -175,7 +203,7 @@ impl Chain {
         let _ = fs::remove_file(archive::segment_path(dir, session, chain.segment));
         file.set_len(chain.file_bytes)?;
         (chain.file, chain.recovered) = (Some(file), true);
-        chain.prev_hash = format!("\"{}\"", record::sha256(&last_line));
+        chain.prev_hash = record::sha256(&last_line);
         chain.note(
             "recovery",
             &json!({"torn_bytes": line.len(), "torn_sha256": record::sha256(&line)}).to_string(),
@@ -200,11 +228,15 @@ fn is_closed(file: &File) -> io::Result<bool> {
 pub struct SegmentHeader {
     pub segment: u64,
     pub clock_anchor: String,
+    #[serde(skip)]
+    pub is_bundle: bool,
 }
 
 pub fn read_header(path: &Path) -> io::Result<SegmentHeader> {
     let mut line = String::new();
     BufReader::new(File::open(path)?).read_line(&mut line)?;
     let mut record: Value = serde_json::from_str(line.strip_suffix('\n').unwrap_or_default())?;
-    Ok(serde_json::from_value(record.get_mut("body").map(Value::take).unwrap_or_default())?)
+    let header =
+        serde_json::from_value(record.get_mut("body").map(Value::take).unwrap_or_default())?;
+    Ok(SegmentHeader { is_bundle: record["class"] == BUNDLE_CLASS, ..header })
 }

@@ -2,7 +2,8 @@
 
 use awpd_shm_layout::records::Verdict;
 use awpd_world::Binding;
-use awpd_world::audit::{Body, Direction, Event, Payload, SECRET_CHARS, SECRET_PREFIX};
+use awpd_world::audit::{Body, Direction, Event, Kept, Payload, SECRET_CHARS, SECRET_PREFIX};
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::Value;
 use sha2::{Digest, Sha256};
 use std::fmt::Write;
@@ -31,8 +32,36 @@ pub fn push_start(line: &mut String, ts_mono_ns: u64, direction: Direction, kind
     );
 }
 
+/// No record follows a `close` to hold its hash, so its `seal` stands in for that.
+pub fn close_line(ts_mono_ns: u64, reason: &str, prev_hash: &str) -> String {
+    let (mut line, seal) = (String::new(), sha256(format!("{ts_mono_ns} {reason} {prev_hash}")));
+    push_start(&mut line, ts_mono_ns, Direction::World, "close");
+    let _ = write!(line, r#"{{"reason":"{reason}","seal":"{seal}"}},"prev_hash":"{prev_hash}"}}"#);
+    line
+}
+
+fn push_base64(line: &mut String, key: &str, bytes: &[u8]) {
+    line.extend([",\"", key, "\":\""]);
+    BASE64_STANDARD.encode_string(bytes, line);
+    line.push('"');
+}
+
+/// An agent can put a token in a payload, where no redaction would reach it.
+fn holds_secret(bytes: &[u8], secrets: &[String]) -> bool {
+    let is_token = |at: usize| {
+        let run = bytes.get(at..at + SECRET_PREFIX.len() + SECRET_CHARS);
+        run.is_some_and(|run| run.iter().copied().all(is_token_byte))
+    };
+    memchr::memmem::find_iter(bytes, SECRET_PREFIX).any(is_token)
+        || secrets.iter().any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
+}
+
+fn is_token_byte(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-_".contains(&byte)
+}
+
 /// Appends a record of `event`, short of its `prev_hash` and its closing brace.
-pub fn push_event(line: &mut String, event: &Event, secrets: &[String]) {
+pub fn push_event(line: &mut String, event: &Event, secrets: &[String], is_bundle: bool) {
     let start = |line: &mut String, kind| push_start(line, event.ts_mono_ns, event.direction, kind);
     let unreadable = |line: &mut String, binding, bytes: &[u8]| {
         start(line, "unreadable");
@@ -41,10 +70,28 @@ pub fn push_event(line: &mut String, event: &Event, secrets: &[String]) {
             write!(line, r#"{{"binding":"{binding}","bytes":{},"sha256":"{hash}"}}"#, bytes.len());
     };
     match &event.body {
-        Body::Open { .. } => unreachable!("a chain writes its own header"),
-        Body::Close(reason) => {
-            start(line, "close");
-            let _ = write!(line, r#"{{"reason":"{reason}"}}"#);
+        Body::Open { .. } | Body::Close(_) => unreachable!("a chain writes its own ends"),
+        Body::Outside(outside) => {
+            start(line, "input");
+            line.push_str(&serde_json::json!(outside).to_string());
+        }
+        Body::Tape { robot, serial, bytes } => {
+            start(line, "tape");
+            let _ = write!(line, r#"{{"robot":{robot},"serial":{serial}"#);
+            if !holds_secret(bytes, secrets) {
+                push_base64(line, "entries_b64", bytes);
+            }
+            line.push('}');
+        }
+        Body::Sample { header, kept } => {
+            start(line, "sample");
+            line.push('{');
+            header.write_json_fields(line);
+            match kept {
+                Kept::Payload(bytes) => push_base64(line, "payload_b64", bytes),
+                Kept::Jpeg(bytes) => push_base64(line, "jpeg_b64", bytes),
+            }
+            line.push('}');
         }
         Body::Garbage { binding, bytes } => unreadable(line, *binding, bytes),
         // Text that does not parse could hide a secret from redaction, so only its hash is kept.
@@ -70,7 +117,13 @@ pub fn push_event(line: &mut String, event: &Event, secrets: &[String]) {
                 Payload::Bytes(bytes) => push_sha256(line, bytes),
                 Payload::Sha256(digest) => drop(faster_hex::hex_append(digest, line)),
             }
-            line.push_str(r#""}"#);
+            line.push('"');
+            if let (Payload::Bytes(bytes), true) = (payload, is_bundle)
+                && !holds_secret(bytes, secrets)
+            {
+                push_base64(line, "payload_b64", bytes);
+            }
+            line.push('}');
         }
     }
 }
@@ -88,7 +141,7 @@ fn mask(secret: &str) -> String {
     format!("[redacted:sha256:{}]", &sha256(Value::from(secret).to_string())[..8])
 }
 
-fn redacted(mut message: Value, secrets: &[String]) -> String {
+pub fn redacted(mut message: Value, secrets: &[String]) -> String {
     mask_keys(&mut message);
     // An agent may put a token anywhere, such as in an action's id. In this text it has no escapes.
     let text =
@@ -99,9 +152,7 @@ fn redacted(mut message: Value, secrets: &[String]) -> String {
     let (mut clean, mut rest) = (String::with_capacity(text.len()), text.as_str());
     while let Some(at) = rest.find(SECRET_PREFIX) {
         // The whole run goes: a prefix just before a token must not shift the mask off its end.
-        let run = rest[at..]
-            .bytes()
-            .take_while(|byte| byte.is_ascii_alphanumeric() || b"-_".contains(byte));
+        let run = rest[at..].bytes().take_while(|byte| is_token_byte(*byte));
         let (found, after) = rest[at..].split_at(run.count());
         clean.push_str(&rest[..at]);
         clean.push_str(&if found.len() >= SECRET_PREFIX.len() + SECRET_CHARS {

@@ -1,19 +1,17 @@
-//! Checks the hash chains in an audit directory.
+//! Reads a log, and checks its hash chain on the way.
 
-use super::record::{FORMAT_VERSION, sha256};
-use super::{archive, chain};
-use anyhow::{Context, anyhow, bail, ensure};
-use awpd_world::SessionId;
+use super::Source;
+use super::record::{FORMAT_VERSION, close_line, sha256};
+use super::source::Segment;
+use anyhow::{Context, anyhow, ensure};
 use serde::Deserialize;
 use serde_json::Value;
-use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{BufRead, BufReader, Read};
-use std::os::unix::fs::MetadataExt;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-/// Above any record: a message has 1 MiB at most, and redaction can only lengthen it severalfold.
-const LINE_BYTES_MAX: u64 = 16 << 20;
+/// Above any record, the longest of which is a sensor's frame of 32 MiB in base64.
+const LINE_BYTES_MAX: u64 = 48 << 20;
 
 /// A chain that holds.
 #[derive(Debug, Default)]
@@ -30,60 +28,69 @@ struct Link<'l> {
     prev_hash: Option<&'l str>,
 }
 
-/// The sessions that have a log in `dir`.
-pub fn sessions(dir: &Path) -> anyhow::Result<BTreeSet<SessionId>> {
-    ensure!(
-        dir.is_dir(),
-        "{dir:?} is not a directory; give the `audit` folder of the state directory"
-    );
-    let paths = [archive::list(dir)?, archive::list(&archive::root(dir))?].concat();
-    let is_log = |path: &&PathBuf| path.extension().is_some_and(|end| end == "jsonl");
-    if let Some(stray) =
-        paths.iter().filter(is_log).find(|path| archive::session_of(path).is_none())
-    {
-        bail!("{stray:?} is not named after a session; give it back its name, or move it away");
-    }
-    Ok(paths.iter().filter_map(|path| archive::session_of(path)).collect())
-}
-
 /// An error names the file and the line at which the chain breaks.
-pub fn session(dir: &Path, session: SessionId) -> anyhow::Result<Intact> {
-    // Opened first, so that a rotation meanwhile can only make it a segment that is read twice.
-    let live_path = chain::live_path(dir, session);
-    let live = File::open(&live_path)
-        .map(Some)
-        .or_else(|error| if live_path.exists() { Err(error) } else { Ok(None) })?;
-    let archived = archive::list(&archive::root(dir).join(session.to_string()))?;
-    let names = archived
-        .iter()
-        .filter_map(|path| path.to_str()?.trim_end_matches(".zst").strip_suffix(".jsonl"));
-    let mut checker =
-        Checker { session, prev_hash: None, segment: 0, torn: false, intact: Intact::default() };
-    for name in names.collect::<BTreeSet<_>>() {
-        let (plain, packed) =
-            (PathBuf::from(format!("{name}.jsonl")), PathBuf::from(format!("{name}.jsonl.zst")));
-        match File::open(&plain) {
-            Ok(file) => checker.file(&plain, file, false)?,
-            Err(_) => checker.file(&packed, zstd::Decoder::new(File::open(&packed)?)?, false)?,
-        }
-    }
-    if let Some(file) = live {
-        // With no name left or with two, it has been archived, and was checked there.
-        let archived = file.metadata()?.nlink() != 1;
-        checker.file(&live_path, file, archived)?;
-    }
-    Ok(checker.intact)
+pub fn check(source: &Source) -> anyhow::Result<Intact> {
+    read(source, |file| file, |_, _| Ok(()))
 }
 
-struct Checker {
-    session: SessionId,
+/// As `check`, and gives `visit` each record's kind and line once the next has vouched for it.
+/// `wrap` sees the files, for a progress bar.
+pub fn read<R: Read>(
+    source: &Source,
+    wrap: impl Fn(File) -> R,
+    visit: impl FnMut(&str, &[u8]) -> anyhow::Result<()>,
+) -> anyhow::Result<Intact> {
+    let session = source.session().map(|session| session.to_string());
+    let mut checker = Checker {
+        session,
+        visit,
+        unvouched: None,
+        prev_hash: None,
+        segment: 0,
+        torn: false,
+        intact: Intact::default(),
+    };
+    for segment in source.segments()? {
+        let Segment { path, file, maybe_seen } = segment?;
+        checker.file(&path, plain(&path, wrap(file))?, maybe_seen)?;
+    }
+    checker.hand_over().map(|()| checker.intact)
+}
+
+/// The log's first record, which nothing has vouched for yet.
+pub fn header(source: &Source) -> anyhow::Result<Value> {
+    let Segment { path, file, .. } = source.segments()?.next().context("it has no file")??;
+    let mut line = Vec::new();
+    let read =
+        BufReader::new(plain(&path, file)?.take(LINE_BYTES_MAX)).read_until(b'\n', &mut line);
+    let header = read.map_err(anyhow::Error::from).and_then(|_| Ok(serde_json::from_slice(&line)?));
+    header.with_context(|| format!("{}, line 1: this is no audit log's header", path.display()))
+}
+
+fn plain<'r>(path: &Path, content: impl Read + 'r) -> std::io::Result<Box<dyn Read + 'r>> {
+    let is_packed = path.extension().is_some_and(|end| end == "zst");
+    Ok(if is_packed { Box::new(zstd::Decoder::new(content)?) } else { Box::new(content) })
+}
+
+/// A record whose hash no later one has confirmed yet.
+struct Unvouched {
+    kind: String,
+    line: Vec<u8>,
+    file: usize,
+    number: u64,
+}
+
+struct Checker<V> {
+    session: Option<String>,
+    visit: V,
+    unvouched: Option<Unvouched>,
     prev_hash: Option<String>,
     segment: u64,
     torn: bool,
     intact: Intact,
 }
 
-impl Checker {
+impl<V: FnMut(&str, &[u8]) -> anyhow::Result<()>> Checker<V> {
     /// With `maybe_seen`, a file whose segment has been checked already is passed over.
     fn file(&mut self, path: &Path, content: impl Read, maybe_seen: bool) -> anyhow::Result<()> {
         let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, content), Vec::new());
@@ -119,13 +126,23 @@ impl Checker {
                 );
                 self.segment = segment;
             }
-            self.record(record).with_context(place)?;
+            let kind = self.record(record).with_context(place)?.into();
+            self.hand_over()?;
+            self.unvouched =
+                Some(Unvouched { kind, line: record.into(), file: self.intact.files + 1, number });
         }
         self.intact.files += 1;
         Ok(())
     }
 
-    fn header(&self, line: &[u8]) -> anyhow::Result<u64> {
+    fn hand_over(&mut self) -> anyhow::Result<()> {
+        let Some(Unvouched { kind, line, file, number }) = self.unvouched.take() else {
+            return Ok(());
+        };
+        (self.visit)(&kind, &line).with_context(|| format!("segment {file}, line {number}"))
+    }
+
+    fn header(&mut self, line: &[u8]) -> anyhow::Result<u64> {
         let record: Value = serde_json::from_slice(line)?;
         let body = &record["body"];
         ensure!(record["kind"] == "header", "the header is missing");
@@ -134,20 +151,38 @@ impl Checker {
             "the format is {}; verify it with a newer awpd",
             body["format"]
         );
-        ensure!(body["session_id"] == self.session.to_string(), "this is another session's log");
+        let session = self
+            .session
+            .get_or_insert_with(|| body["session_id"].as_str().unwrap_or_default().into());
+        ensure!(body["session_id"] == **session, "this is another session's log");
         body["segment"].as_u64().ok_or_else(|| anyhow!("the header has no segment number"))
     }
 
-    fn record(&mut self, line: &[u8]) -> anyhow::Result<()> {
+    /// Returns its kind.
+    fn record<'l>(&mut self, line: &'l [u8]) -> anyhow::Result<&'l str> {
         let link: Link = serde_json::from_slice(line).context("this is not a record")?;
         ensure!(!self.intact.closed, "a record follows the close record");
         ensure!(
             !self.torn && link.prev_hash == self.prev_hash.as_deref(),
             "prev_hash does not match: this record or the one before it was changed, removed or moved"
         );
+        if link.kind == "close" {
+            let record: Value = serde_json::from_slice(line)?;
+            let (ts_mono_ns, reason) =
+                (record["ts_mono_ns"].as_u64(), record["body"]["reason"].as_str());
+            let sealed = close_line(
+                ts_mono_ns.unwrap_or(0),
+                reason.unwrap_or(""),
+                link.prev_hash.unwrap_or(""),
+            );
+            ensure!(
+                line == sealed.as_bytes(),
+                "the close record does not match its seal: it was changed"
+            );
+        }
         self.prev_hash = Some(sha256(line));
         self.intact.records += 1;
         self.intact.closed = link.kind == "close";
-        Ok(())
+        Ok(link.kind)
     }
 }

@@ -125,11 +125,12 @@ impl Writer {
 
     fn append(&mut self, event: Event) {
         match (event.body, self.chains.get_mut(&event.session)) {
-            (Body::Open { clock_anchor }, _) => {
-                drop(self.chains.insert(event.session, Chain::start(event.session, clock_anchor)))
-            }
+            (Body::Open { clock_anchor, bundle }, _) => drop(self.chains.insert(
+                event.session,
+                Chain::start(event.session, clock_anchor, bundle.as_deref()),
+            )),
             (body, Some(chain)) if !chain.closed => {
-                chain.append(&Event { body, ..event }, &self.secrets)
+                chain.append(Event { body, ..event }, &self.secrets)
             }
             _ => self.orphans += 1,
         }

@@ -5,6 +5,7 @@ use awpd_bus::{Bus, ImageFormat, Layout, Sample, Subscriber};
 use awpd_os::clock::now_ns;
 use awpd_os::lock;
 use awpd_proto::frame::MAX_OVERHEAD_BYTES;
+use awpd_world::audit::Kept;
 use awpd_world::{Feed, Sensor, Want};
 use jpeg_encoder::{ColorType, Encoder};
 use sha2::{Digest, Sha256};
@@ -121,15 +122,25 @@ impl Worker {
         ];
         // The local policies first: everything after is for the audit log and the network.
         let is_for_network = orders.iter().any(|(_, shelf)| shelf.is_none());
-        let wants =
+        let wants: Vec<Want> =
             orders.into_iter().filter_map(|order| shelve(order, captured_ns, &parts)).collect();
         let payload_sha256 = *newest.payload_sha256.get_or_insert_with(|| {
             Sha256::new().chain_update(parts[0]).chain_update(parts[1]).finalize().into()
         });
-        let payload = is_for_network
-            .then(|| if parts[0].is_empty() { parts[1].into() } else { parts.concat().into() });
-        let _ =
-            self.reports.send(Report::Frames { feed: self.index, wants, payload_sha256, payload });
+        let whole = || if parts[0].is_empty() { parts[1].into() } else { parts.concat().into() };
+        let payload: Option<Arc<[u8]>> = is_for_network.then(whole);
+        let kept =
+            wants.iter().any(|want| want.is_recorded).then(|| match self.feed.layout.as_jpeg() {
+                Some(_) => Kept::Jpeg(self.encode(parts[1]).into()),
+                None => Kept::Payload(payload.clone().unwrap_or_else(whole)),
+            });
+        let _ = self.reports.send(Report::Frames {
+            feed: self.index,
+            wants,
+            payload_sha256,
+            payload,
+            kept,
+        });
         true
     }
 
@@ -140,7 +151,8 @@ impl Worker {
         let color = if format == ImageFormat::Bgr8 { ColorType::Bgr } else { ColorType::Rgb };
         let (mut jpeg, mut quality) = (Vec::new(), self.sensor.jpeg_quality);
         // Noise at the highest quality can come out larger than its pixels, and so than its buffer.
-        while !self.feed.layout.admits(&jpeg) {
+        let layout = Layout::Image { format: ImageFormat::Jpeg, width, height };
+        while !layout.admits(&jpeg) {
             jpeg.clear();
             Encoder::new(&mut jpeg, quality)
                 .encode(pixels, width, height, color)

@@ -59,7 +59,7 @@ impl Chain {
                 p.z += q;
                 v.z += dq;
             } else {
-                let (sin, cos) = q.sin_cos();
+                let (sin, cos) = libm::sincos(q);
                 (p.x, p.y) = (cos * p.x - sin * p.y, sin * p.x + cos * p.y);
                 (v.x, v.y) = (cos * v.x - sin * v.y - dq * p.y, sin * v.x + cos * v.y + dq * p.x);
             }
@@ -85,7 +85,7 @@ impl Chain {
             if segment.sliding {
                 position += axis.0 * q;
             } else {
-                let (sin, cos) = q.sin_cos();
+                let (sin, cos) = libm::sincos(q);
                 let (x, y) = (rotation.column(0).into_owned(), rotation.column(1).into_owned());
                 rotation.set_column(0, &(x * cos + y * sin));
                 rotation.set_column(1, &(y * cos - x * sin));

@@ -1,6 +1,7 @@
 //! The robot model, the limiter, the monitors and the control cycle.
 //!
 //! Nothing here does I/O or reads a clock, and nothing that [`cycle::Cycle`] calls allocates.
+//! Sines and the like come from `libm` and not from the system, so that a run replays on any machine.
 //! Joint values are radians, or metres for a sliding joint.
 
 pub mod builtin;

@@ -260,7 +260,7 @@ impl Planner<'_> {
                 .min(speed_mps / fastest_mps)
                 .min(SPEED_SHARE * room(&point.tangent, &rates.velocity))
                 .min((BEND_SHARE * room(&point.bend, &rates.acceleration)).sqrt())
-                .min((BEND_SHARE * 0.5 * room(&point.twist, &rates.jerk)).cbrt());
+                .min(libm::cbrt(BEND_SHARE * 0.5 * room(&point.twist, &rates.jerk)));
             acceleration =
                 acceleration.min(PROGRESS_SHARE * room(&point.tangent, &rates.acceleration));
             jerk = jerk.min(PROGRESS_SHARE * room(&point.tangent, &rates.jerk));

@@ -74,7 +74,7 @@ impl Upsampler {
             }
         }
         self.bandwidth_radps =
-            BANDWIDTH_RADPS * (BANDWIDTH_INTERVAL_S / self.interval_s.max(PERIOD_S)).powf(0.4);
+            BANDWIDTH_RADPS * libm::pow(BANDWIDTH_INTERVAL_S / self.interval_s.max(PERIOD_S), 0.4);
     }
 
     /// About how far back the filter remembers.
@@ -85,7 +85,7 @@ impl Upsampler {
     /// The gains of a quadratic least-squares fit while the run is short, then of a fading memory.
     fn correct(&mut self, predicted: Motion, surprise: &Joints, step: &Joints) {
         let (n, t_s) = (f64::from(self.run - 1), self.interval_s);
-        let keep = (-self.bandwidth_radps * t_s).exp();
+        let keep = libm::exp(-self.bandwidth_radps * t_s);
         let (lose, count) = (1.0 - keep, (n + 1.0) * (n + 2.0) * (n + 3.0));
         let growing = [3.0 * (3.0 * n * n + 3.0 * n + 2.0), 18.0 * (2.0 * n + 1.0), 60.0]
             .map(|gain| gain / count);

@@ -114,7 +114,7 @@ fn smoothed(q: &[Joints], place: f64, width: f64) -> Joints {
         ..((place + 3.0 * width) as usize + 1).min(q.len());
     let terms = window.clone().map(|index| {
         let x = (index as f64 - place) / width;
-        (index, (-0.5 * x * x).exp(), Vector3::new(1.0, x, x * x))
+        (index, libm::exp(-0.5 * x * x), Vector3::new(1.0, x, x * x))
     });
     let terms: Vec<_> = terms.collect();
     let moments: Matrix3<f64> =

@@ -54,14 +54,19 @@ impl Cycle {
             return self.brake_then_go_offline(now_ns, StopCause::BadSample, Finding::default());
         }
         self.settling.blind = false;
-        let (pose, jacobian) = self.model.chain().pose_and_jacobian(&sample.q);
-        let tip =
-            Tip { p_m: pose.translation.vector, v_mps: jacobian.fixed_rows::<3>(0) * sample.dq };
         let state = &mut self.state;
-        (state.sampled_ns, state.q, state.dq) =
-            (sample.taken_ns, sample.q.into(), sample.dq.into());
-        (state.tip_p_m, state.tip_v_mps) = (tip.p_m.into(), tip.v_mps.into());
-        state.tip_q_xyzw = quaternion(&pose);
+        // A robot at rest needs no kinematics.
+        if self.limiter.is_none()
+            || sample.q.as_slice() != state.q
+            || sample.dq.as_slice() != state.dq
+        {
+            let (pose, jacobian) = self.model.chain().pose_and_jacobian(&sample.q);
+            (state.q, state.dq) = (sample.q.into(), sample.dq.into());
+            (state.tip_p_m, state.tip_q_xyzw) = (pose.translation.vector.into(), quaternion(&pose));
+            state.tip_v_mps = (jacobian.fixed_rows::<3>(0) * sample.dq).into();
+        }
+        let tip = Tip { p_m: state.tip_p_m.into(), v_mps: state.tip_v_mps.into() };
+        state.sampled_ns = sample.taken_ns;
         (state.force_n, state.fault) = (sample.force_n.unwrap_or(f64::NAN), 0);
 
         if self.limiter.is_none() {

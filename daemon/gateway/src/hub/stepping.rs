@@ -3,11 +3,9 @@
 //! The serving thread waits for each, so no input can fall into the middle of one.
 
 use super::Hub;
-use awpd_os::clock::now_ns;
+use awpd_os::clock::{now_ns, wait_for_peer, wake_peer};
 use awpd_shm_layout::arena::{Arena, Stepper};
 use rustix::process::{Pid, getppid};
-use rustix::thread::futex;
-use rustix::time::Timespec;
 use std::rc::Rc;
 use std::sync::atomic::Ordering;
 use tokio::sync::Notify;
@@ -16,7 +14,7 @@ use tokio::sync::Notify;
 const TURN_NS: u64 = 1_000_000;
 /// The world waits this long for a peer that does not read. Then it goes on, and the peer is cut off.
 const READER_WAIT_MAX_NS: u64 = 10_000_000_000;
-const LOOK_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 50_000_000 };
+const LOOK_INTERVAL_NS: u64 = 50_000_000;
 
 pub struct Stepping {
     parent: Option<Pid>,
@@ -42,18 +40,15 @@ impl Stepping {
         arena.stepper.until_ns.store(until_ns);
         // Publishes the orders; pairs with the other process's Acquire.
         let step = asked.0.fetch_add(1, Ordering::Release).wrapping_add(1);
-        let _ = futex::wake(&asked.0, futex::Flags::empty(), 1);
+        wake_peer(&asked.0);
+        let mut seen = step.wrapping_sub(1);
         loop {
-            let seen = done.0.load(Ordering::Acquire);
-            if seen == step || is_over.load() != 0 {
+            wait_for_peer(&done.0, seen, LOOK_INTERVAL_NS);
+            seen = done.0.load(Ordering::Acquire);
+            if seen == step || is_over.load() != 0 || getppid() != self.parent {
                 return seen == step;
             }
-            if futex::wait(&done.0, futex::Flags::empty(), seen, Some(&LOOK_INTERVAL)).is_err() {
-                arena.heartbeat.increment();
-                if getppid() != self.parent {
-                    return false;
-                }
-            }
+            arena.heartbeat.increment();
         }
     }
 }

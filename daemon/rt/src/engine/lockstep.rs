@@ -4,16 +4,15 @@
 //! keeps the wall clock out of the result.
 
 use super::{Engine, Reply};
-use awpd_control::PERIOD_NS;
 use awpd_control::cycle::Checkpoint;
+use awpd_control::{NS_PER_MS, PERIOD_NS};
+use awpd_os::clock::{wait_for_peer, wake_peer};
 use awpd_shm_layout::arena::{MAX_RECORD_BYTES, Stepper, TAG_DISTURBANCE, TAG_SNAPSHOT};
 use awpd_shm_layout::records::{Request, RequestKind};
-use rustix::thread::futex;
-use rustix::time::Timespec;
 use std::sync::atomic::Ordering;
 
 /// How often the e-stop and the order to shut down are looked for while no step is asked for.
-const LOOK_INTERVAL: Timespec = Timespec { tv_sec: 0, tv_nsec: 2_000_000 };
+const LOOK_INTERVAL_NS: u64 = 5 * NS_PER_MS;
 /// Far longer than any stop.
 const SETTLE_CYCLES_MAX: usize = 60_000;
 
@@ -26,25 +25,25 @@ impl Engine {
     pub(crate) fn serve_steps(&mut self) {
         let arena = self.link.arena.clone();
         let Stepper { asked, done, wanted, is_over, .. } = &arena.stepper;
-        let (mut served, wake) = (0, |word| _ = futex::wake(word, futex::Flags::empty(), 1));
+        let mut served = 0;
         while !self.orders.is_shutting_down() {
             // Pairs with the gateway's Release, which follows its orders.
             let asking = asked.0.load(Ordering::Acquire);
             if std::mem::replace(&mut served, asking) != asking {
                 self.step();
                 done.0.store(served, Ordering::Release);
-                wake(&done.0);
+                wake_peer(&done.0);
             } else {
                 self.take_gateway_estop();
                 if self.orders.is_estop_engaged() != self.robots[0].cycle.signals().estop {
                     wanted.increment();
                 }
-                let _ = futex::wait(&asked.0, futex::Flags::empty(), served, Some(&LOOK_INTERVAL));
+                wait_for_peer(&asked.0, served, LOOK_INTERVAL_NS);
             }
             self.orders.count_cycle();
         }
         is_over.store(1);
-        wake(&done.0);
+        wake_peer(&done.0);
     }
 
     /// Obeys the gateway's orders, and then runs the cycles up to the time that it asks for, if any.

@@ -111,6 +111,51 @@ def test_one_chain_runs_through_rotated_and_compressed_files(new_daemon, start_p
     assert "segment 2 is missing" in daemon.command("audit", "verify", check=False).stderr
 
 
+def test_only_configured_retention_deletes_and_only_the_oldest_closed_logs(new_daemon):
+    daemon = new_daemon().start()
+
+    def session_of(size_kb):
+        agent = Agent(daemon).open(None, ())
+        for _ in range(size_kb // 50):
+            agent.call("ping", origin_ns=0, **{"x-padding": "x" * 50_000})
+        return agent
+
+    logs = []
+    for _ in range(4):
+        agent = session_of(400)
+        agent.close()
+        logs.append(live_log(daemon, agent))
+    daemon.terminate()
+    # One of them has had its only segment archived.
+    (archived := daemon.audit_dir / "archive" / logs[0].stem).mkdir()
+    logs[0] = logs[0].rename(archived / "000001.jsonl")
+    (notes := daemon.audit_dir / "notes.txt").write_text("mine")
+    os.utime(notes, (0, 0))
+    daemon.start()
+    time.sleep(1.5)
+    daemon.terminate()
+    assert all(log.exists() for log in logs)
+
+    daemon.config = "[audit]\nkeep_mb = 1"
+    daemon.start()
+    wait_until(lambda: "deleted the 2 oldest" in daemon.log())
+    assert [log.exists() for log in logs] == [False, False, True, True]
+    assert notes.exists() and not archived.exists()
+    assert "2 chain(s) checked" in daemon.command("audit", "verify").stdout
+
+
+@pytest.mark.slow
+def test_retention_spares_an_open_log_of_any_size(new_daemon, start_policy):
+    config = mock_config(safety="stream_watchdog_ms = 2000", top="[audit]\nkeep_mb = 1")
+    daemon = new_daemon(config).start()
+    Agent(daemon).open(None).close()
+    start_policy(daemon, "stream", "0.01", "0")
+    wait_until(lambda: "deleted the 1 oldest" in daemon.log(), 90)
+    daemon.terminate()
+    said = daemon.command("audit", "verify").stdout
+    assert ", closed" in said and "1 chain(s) checked" in said
+
+
 def test_below_the_disk_floor_new_motion_is_refused_and_a_stop_is_not(new_daemon, tmp_path):
     floor_mb = shutil.disk_usage(tmp_path).total // 10**6 + 1
     daemon = new_daemon(f"[audit]\nmin_free_mb = {floor_mb}").start()

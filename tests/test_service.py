@@ -101,7 +101,7 @@ def test_systemd_hears_of_readiness_of_each_cycling_moment_and_of_the_end(servic
     daemon.terminate()
     wait_until(lambda: service.heard(1) == "STOPPING=1")
     assert re.fullmatch(r"(<[346]>[^\n\x1b]+\n)+", daemon.log())
-    assert "<6>serving" in daemon.log() and "<3>the gateway has ended" in daemon.log()
+    wait_until(lambda: "<6>serving" in daemon.log() and "<3>the gateway has ended" in daemon.log())
 
 
 def test_agents_may_drive_and_only_operators_may_release_approve_and_read(service):
@@ -123,22 +123,25 @@ def test_agents_may_drive_and_only_operators_may_release_approve_and_read(servic
     assert works(OPERATORS, *drive) != HAS_OTHER_IDS
 
 
-def test_the_gateway_can_reach_neither_a_device_nor_a_port(new_daemon, shim):
+def test_the_gateway_can_reach_no_device_port_or_operator(new_daemon, shim):
     _, device = os.openpty()
     with socket.create_server(("127.0.0.1", 0)) as robot:
         probe = [f"PROBE_PATH={os.ttyname(device)}", f"PROBE_PORT={robot.getsockname()[1]}"]
-        daemon = new_daemon(mock_config()).start(["env", f"LD_PRELOAD={shim('probe')}", *probe])
+        daemon = new_daemon(mock_config())
+        probe += ["PROBE_SOCKET=state/operator.sock", f"LD_PRELOAD={shim('probe')}"]
+        daemon.start(["env", "--chdir", daemon.folder, *probe])
         status = daemon.status()
 
         def errors(pid):
             os.kill(pid, signal.SIGUSR2)
-            found = wait_until(lambda: re.search(rf"probe {pid}: (\d+) (\d+)", daemon.log()))
-            return tuple(map(int, found.groups()))
+            found = wait_until(lambda: re.search(rf"probe {pid}: (.+)\n", daemon.log()))
+            return list(map(int, found.group(1).split()))
 
-        assert errors(status["rt_pid"]) == (0, 0)
+        assert errors(status["rt_pid"]) == [0, 0, 0, 0]
         LANDLOCK_CREATE_RULESET, VERSION = 444, 1
         abi = ctypes.CDLL(None).syscall(LANDLOCK_CREATE_RULESET, None, 0, VERSION)
-        if abi < 4:
+        if abi < 6:
             warnings.warn(f"Landlock is at version {abi}, so the gateway is not held", stacklevel=1)
-        expected = tuple(errno.EACCES * (abi >= needed) for needed in (1, 4))
+        expected = [errno.EACCES * (abi >= needed) for needed in (1, 4)]
+        expected += [errno.EACCES, errno.EPERM * (abi >= 6)]
         assert errors(status["gateway_pid"]) == expected

@@ -2,20 +2,16 @@
 
 from time import perf_counter_ns
 
-from timing import report
+from timing import report, wait_a_cycle
 
 import awpd
-
-# More than a period, so that a new observation has come.
-GAP_NS = 1_100_000
 
 with awpd.connect() as robot, robot.servo(sync=False) as servo:
     q = robot.observe().q
 
     def sample_ns() -> int:
-        due_ns = perf_counter_ns() + GAP_NS
-        while (began_ns := perf_counter_ns()) < due_ns:
-            pass
+        wait_a_cycle()
+        began_ns = perf_counter_ns()
         robot.observe()
         servo.send(q=q)
         return perf_counter_ns() - began_ns

@@ -1,13 +1,15 @@
 """Times iceoryx2's `receive` and `send_copy` with a sample waiting. Its best case: back to back,
-with the other ends in the same thread, so that nothing leaves this core's cache."""
+with the other ends in the same thread, so that nothing leaves this core's cache. With
+`paced`, it waits a cycle between calls, as a policy must."""
 
 import ctypes
 import os
+import sys
 from time import perf_counter_ns
 from typing import Any
 
 import iceoryx2
-from timing import report
+from timing import report, wait_a_cycle
 
 
 class Joints(ctypes.Structure):
@@ -23,10 +25,13 @@ def ends(name: str) -> tuple[Any, Any]:
 iceoryx2.set_log_level(iceoryx2.LogLevel.Error)
 node = iceoryx2.NodeBuilder.new().create(iceoryx2.ServiceType.Ipc)
 (robot, observations), (commands, drive), joints = ends("state"), ends("command"), Joints()
+is_paced = "paced" in sys.argv
 
 
 def sample_ns() -> int:
     robot.send_copy(joints)
+    if is_paced:
+        wait_a_cycle()
     began_ns = perf_counter_ns()
     received = observations.receive()
     commands.send_copy(joints)

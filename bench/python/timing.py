@@ -5,6 +5,15 @@ import sys
 import time
 from collections.abc import Callable
 
+# More than a period, so that a new observation has come.
+GAP_NS = 1_100_000
+
+
+def wait_a_cycle() -> None:
+    due_ns = time.perf_counter_ns() + GAP_NS
+    while time.perf_counter_ns() < due_ns:
+        pass
+
 
 def report(sample_ns: Callable[[], int]) -> None:
     """Samples for as many seconds as the first argument says, after a warm-up."""

@@ -50,7 +50,7 @@ pub fn sense_to_act(cores: Cores) -> anyhow::Result<Row> {
 }
 
 pub fn call(cores: Cores) -> anyhow::Result<Row> {
-    let (mut ours, mut peer) = (Vec::new(), Vec::new());
+    let [mut ours, mut peer, mut paced]: [Vec<_>; 3] = Default::default();
     let python = |name| script(Command::new(PYTHON), name, RUN_S);
     for _ in 0..RUNS {
         let dir = tempfile::tempdir()?;
@@ -58,12 +58,17 @@ pub fn call(cores: Cores) -> anyhow::Result<Row> {
         ours.push(sample(python("awpd_call").env("AWPD_STATE_DIR", dir.path()))?);
         drop(daemon);
         peer.push(sample(&mut python("iceoryx2_call"))?);
+        paced.push(sample(python("iceoryx2_call").arg("paced"))?);
     }
     Ok(Row {
         name: "python-call",
         compared: |figures| figures.p50_us,
         target: 2.0,
-        sides: vec![("awpd", Figures::across(&ours)), ("iceoryx2", Figures::across(&peer))],
+        sides: vec![
+            ("awpd", Figures::across(&ours)),
+            ("iceoryx2", Figures::across(&peer)),
+            ("iceoryx2 at awpd's pace", Figures::across(&paced)),
+        ],
         notes: Vec::new(),
     })
 }

@@ -70,17 +70,17 @@ class Daemon:
         self.ca_file = self.state_dir / "authority.crt"
         self.process, self.sensors = None, []
 
-    def launch(self, wrapper=()):
+    def launch(self, wrapper=(), stderr=None):
         command = [*wrapper, AWPD, "run", "--port", "0", "--state-dir", self.state_dir]
         if self.config is not None:
             (self.folder / "awpd.toml").write_text(self.config)
             command += ["--config", self.folder / "awpd.toml"]
         with self.log_path.open("a") as log:
-            self.process = subprocess.Popen(command, stderr=log, start_new_session=True)
+            self.process = subprocess.Popen(command, stderr=stderr or log, start_new_session=True)
         return self
 
-    def start(self, wrapper=()):
-        self.launch(wrapper)
+    def start(self, wrapper=(), stderr=None):
+        self.launch(wrapper, stderr)
 
         def ready():
             assert self.process.poll() is None, self.log()

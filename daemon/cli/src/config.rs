@@ -52,6 +52,7 @@ pub struct Config {
     pub cpu: Option<usize>,
     pub audit_min_free_bytes: u64,
     pub audit_segment_bytes: u64,
+    pub audit_keep_bytes: Option<u64>,
     /// Arms and grippers, in the order of their lanes.
     pub robots: Vec<RobotConfig>,
     pub sensors: Vec<Sensor>,
@@ -122,6 +123,7 @@ struct Audit {
     payloads: bool,
     min_free_mb: Option<Whole<1, 1_000_000_000>>,
     segment_mb: Option<Whole<1, 1024>>,
+    keep_mb: Option<Whole<1, 1_000_000_000>>,
 }
 
 /// The config's text, for errors that name a line, and its folder, for paths.
@@ -282,6 +284,7 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
         cpu: realtime.cpu.map(|cpu| cpu.0 as usize),
         audit_min_free_bytes: audit.min_free_mb.map_or(256, |mb| mb.0) * 1_000_000,
         audit_segment_bytes: audit.segment_mb.map_or(32, |mb| mb.0) * 1_000_000,
+        audit_keep_bytes: audit.keep_mb.map(|mb| mb.0 * 1_000_000),
         robots,
     })
 }

@@ -53,6 +53,7 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     if is_real_time {
         awpd_os::cpu::keep_off(scheduling.cpu)?;
     }
+    crate::logging::write_in_background()?;
     let orders = Arc::<Orders>::default();
     let latch = Latch::open(&state, orders.clone())?;
     let (tcp, udp) =
@@ -104,6 +105,7 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     lock(&overview.gateway.tokens).list = crate::tokens::load(&state.path)?;
     *lock(&overview.gateway.certificate) = certificates.current()?;
     keep_certificate_current(certificates, overview.gateway.clone())?;
+    keep_latch_stored(overview.clone())?;
     signals::obey(estop_signals, overview.clone())?;
     let fds = [arena_fd, tcp.into(), udp.into(), control.into(), shm.into()];
     let mut supervisor =
@@ -127,7 +129,6 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
             supervisor.check(|| overview.for_gateway());
             lock(&overview.timings).collect(&mut timings);
             while retired_attachments.pop().is_ok() {}
-            overview.latch.persist();
         }
         anyhow::Ok(())
     })();
@@ -150,6 +151,17 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     }
     closed.into_iter().collect::<io::Result<()>>().context("cannot close a driver")?;
     served.and(flushed)
+}
+
+/// On a thread of its own, as a stalled disk must not hold up the gateway's supervision.
+fn keep_latch_stored(overview: Arc<Overview>) -> io::Result<()> {
+    let thread = std::thread::Builder::new().name("awpd-latch".into()).spawn(move || {
+        loop {
+            std::thread::sleep(UPKEEP_INTERVAL);
+            overview.latch.persist();
+        }
+    });
+    thread.map(drop)
 }
 
 fn keep_certificate_current(
@@ -277,6 +289,7 @@ fn gateway_setup(config: &Config, state: &StateDir, address: SocketAddr) -> Setu
             dir: state.path.join(AUDIT_DIR),
             min_free_bytes: config.audit_min_free_bytes,
             segment_bytes: config.audit_segment_bytes,
+            keep_bytes: config.audit_keep_bytes,
         },
         tokens: Default::default(),
         certificate: Default::default(),

@@ -1,5 +1,9 @@
 //! The log, on standard error.
 
+mod background;
+
+pub use background::{flush, write_in_background};
+
 use std::fmt;
 use tracing::{Event, Level, Subscriber};
 use tracing_subscriber::fmt::format::Writer;
@@ -8,7 +12,7 @@ use tracing_subscriber::registry::LookupSpan;
 
 pub fn start() {
     let log = tracing_subscriber::fmt()
-        .with_writer(std::io::stderr)
+        .with_writer(background::Lines)
         .with_target(false)
         .log_internal_errors(false);
     if is_journal() { log.event_format(Journal).init() } else { log.init() }

@@ -132,7 +132,9 @@ enum AuditCommand {
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
+    let outcome = run(Cli::parse());
+    logging::flush();
+    match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
             eprintln!("awpd: {}", printable(&format!("{error:#}")));
@@ -183,7 +185,8 @@ fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
             catch_termination()?;
             // `pkill -USR1 awpd` reaches this process too.
             let _ignored = daemon::catch_estop_signals()?;
-            awpd_gateway::run(std::io::stdin().as_fd().try_clone_to_owned()?.into())
+            let link = std::io::stdin().as_fd().try_clone_to_owned()?;
+            awpd_gateway::run(link.into(), logging::write_in_background)
         }
         Command::DemoPolicy => demo::policy(&state_dir),
     }

@@ -114,7 +114,7 @@ impl Player {
                     .0,
             );
         };
-        let last: Joints = self.playing.curve.at(1.0).q;
+        let last = self.playing.curve.end();
         let tolerated =
             model.on_violation == OnViolation::Clamp || (last - command.q).amax() < NEAR_ENOUGH;
         match steer::approach(model, command, &last, stall) {

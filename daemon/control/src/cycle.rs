@@ -219,7 +219,7 @@ impl Cycle {
         if model.jaw.is_some() {
             let goal = match &self.task {
                 Task::Grip(target, _) => Some(target[0]),
-                Task::Path => Some(self.follower.curve.at(1.0).q[0]),
+                Task::Path => Some(self.follower.curve.end()[0]),
                 _ => None,
             };
             limiter.set_jaw_goal(model, goal);
@@ -278,7 +278,7 @@ impl Cycle {
             Task::Servo(_) => {}
             Task::Rest | Task::Grip(..) => *asked = Asked::default(),
             Task::Path | Task::AwaitPath { .. } => {
-                asked.set(SetpointKind::Position, self.follower.curve.at(1.0).q.into(), None)
+                asked.set(SetpointKind::Position, self.follower.curve.end().into(), None)
             }
             Task::Chunk => {
                 if let Some(q) = self.player.point(now_ns) {

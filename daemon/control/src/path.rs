@@ -69,6 +69,10 @@ impl Curve {
         true
     }
 
+    pub fn end(&self) -> Joints {
+        self.knots.last().map(|(q, _)| *q).unwrap_or_default()
+    }
+
     pub fn at(&self, progress: f64) -> CurvePoint {
         let intervals = self.knots.len().saturating_sub(1).max(1);
         let scale = intervals as f64;
@@ -76,7 +80,8 @@ impl Curve {
         let t = progress * scale - index as f64;
         let knot = |index: usize| self.knots.get(index).copied().unwrap_or_default();
         let ((from, bend), (to, next_bend)) = (knot(index), knot(index + 1));
-        let (tangent, twist) = (to - from - (bend * 2.0 + next_bend) / 6.0, next_bend - bend);
+        let (tangent, twist) =
+            (to - from - (bend * 2.0 + next_bend) * (1.0 / 6.0), next_bend - bend);
         let point = Motion { q: from, dq: tangent, ddq: bend }.after(&twist, t);
         CurvePoint {
             q: point.q,

@@ -34,7 +34,14 @@ fn travel(rates: &Rates, dq: &Joints, ddq: &Joints) -> Joints {
 
 /// The largest factor, up to 1, that keeps `values` within `limits`.
 pub fn fit(values: &Joints, limits: &Joints) -> f64 {
-    values.component_div(limits).amax().max(1.0).recip()
+    let over = values.iter().zip(limits).filter(|(value, limit)| value.abs() > **limit);
+    over.map(|(value, limit)| limit / value.abs()).fold(1.0, f64::min)
+}
+
+/// The greatest share of its limit that any joint takes.
+fn greatest_share(values: &Joints, limits: &Joints, count: usize) -> f64 {
+    let shares = values.iter().zip(limits).take(count).map(|(value, limit)| value.abs() / limit);
+    shares.fold(0.0, f64::max)
 }
 
 /// The jerk that gets nearest to the acceleration `wanted` in one cycle.
@@ -116,9 +123,9 @@ impl Wanted {
         let gap = self.velocity - motion.dq - (motion.ddq - self.acceleration) * PERIOD_S;
         let half_lag_s = 0.5 / VELOCITY_GAIN_PER_S;
         // `gap / time_s` is the most acceleration that can be ramped out before the gap closes.
-        let ramp_s2 = gap.component_div(&rates.jerk).amax() / (2.0 * BRAKING_SHARE);
+        let ramp_s2 = greatest_share(&gap, &rates.jerk, rates.count) / (2.0 * BRAKING_SHARE);
         let time_s = (half_lag_s + (half_lag_s * half_lag_s + ramp_s2).sqrt())
-            .max(gap.component_div(&rates.acceleration).amax() / BRAKING_SHARE);
+            .max(greatest_share(&gap, &rates.acceleration, rates.count) / BRAKING_SHARE);
         reach_acceleration(rates, motion, &(self.acceleration + gap * time_s.recip()))
     }
 }

@@ -6,6 +6,7 @@
 mod archive;
 mod chain;
 mod record;
+mod retention;
 mod source;
 pub mod verify;
 mod writer;
@@ -41,6 +42,8 @@ pub struct Settings {
     pub min_free_bytes: u64,
     /// A session's live file is archived once it has this size.
     pub segment_bytes: u64,
+    /// Past this size of all logs, the oldest closed ones are deleted.
+    pub keep_bytes: Option<u64>,
 }
 
 pub(crate) enum Item {

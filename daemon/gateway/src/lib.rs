@@ -50,13 +50,15 @@ const TICK: Duration = Duration::from_millis(5);
 /// How long agents get to receive the news of a shutdown.
 const GOODBYE: Duration = Duration::from_millis(300);
 
-/// Serves until the main process says to stop, or dies.
-pub fn run(link: UnixStream) -> anyhow::Result<()> {
+/// Serves until the main process says to stop, or dies. The caller must have only one thread, and
+/// may start more in `once_confined`.
+pub fn run(link: UnixStream, once_confined: fn() -> std::io::Result<()>) -> anyhow::Result<()> {
     let (setup, fds): (Setup, _) =
         socket::receive(&link).context("only `awpd run` starts a gateway")?;
     let [arena, sockets @ ..] =
         <[OwnedFd; 5]>::try_from(fds).ok().context("the set-up lacks descriptors")?;
     sandbox::enter(&setup.audit.dir).context("cannot drop the gateway's privileges")?;
+    once_confined()?;
     let arena = Arc::new(Mapping::<Arena>::open(arena, Access::ReadWrite)?);
     let secrets = vec![setup.world.tokens.agent.clone(), setup.world.tokens.approver.clone()];
     let (log, writer) = audit::start(setup.audit, secrets, arena.clone())?;
@@ -71,6 +73,7 @@ pub fn run(link: UnixStream) -> anyhow::Result<()> {
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = tokio::task::LocalSet::new().block_on(&runtime, async {
         spawn_local(follow_robots(hub.clone(), watch_doorbell(arena)?, reports));
+        spawn_local(hub.borrow().stepping.stay_awake());
         let listeners = Listeners::new(hub.clone(), setup.network, sockets, link.clone())?;
         listeners.set_certificate(setup.certificate)?;
         let accepting = async {

@@ -23,7 +23,7 @@ pub fn sleep_until(deadline_ns: u64) {
     }
 }
 
-fn timespec(ns: u64) -> Timespec {
+pub(crate) fn timespec(ns: u64) -> Timespec {
     Timespec { tv_sec: (ns / NS_PER_S) as _, tv_nsec: (ns % NS_PER_S) as _ }
 }
 
@@ -43,24 +43,6 @@ pub fn wait_for_change(word: &AtomicU32, seen: u32, deadline_ns: u64) {
 
 pub fn wake_waiters(word: &AtomicU32) {
     let _ = futex::wake(word, futex::Flags::PRIVATE, 1);
-}
-
-/// Waits up to `timeout_ns` while `word`, which another process changes, is `seen`. Sleeping and
-/// waking cost more than a quick answer takes, so at first it only lets other threads run.
-pub fn wait_for_peer(word: &AtomicU32, seen: u32, timeout_ns: u64) {
-    const POLLING_NS: u64 = 100_000;
-    let began_ns = now_ns();
-    while word.load(Acquire) == seen {
-        if now_ns() - began_ns > POLLING_NS {
-            let _ = futex::wait(word, futex::Flags::empty(), seen, Some(&timespec(timeout_ns)));
-            return;
-        }
-        std::thread::yield_now();
-    }
-}
-
-pub fn wake_peer(word: &AtomicU32) {
-    let _ = futex::wake(word, futex::Flags::empty(), 1);
 }
 
 /// Lets the calling thread's sleeps end on time: the kernel's default slack is 50 µs.

@@ -5,6 +5,7 @@ pub mod cpu;
 #[allow(unsafe_code)]
 pub mod mapping;
 pub mod paths;
+pub mod peer;
 #[allow(unsafe_code)]
 pub mod shelves;
 pub mod socket;

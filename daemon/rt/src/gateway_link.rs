@@ -1,8 +1,8 @@
 //! The real-time end of the arena: the gateway's pulse, the journal and the doorbell.
 
 use awpd_control::NS_PER_MS;
-use awpd_os::clock::wake_peer;
 use awpd_os::mapping::Mapping;
+use awpd_os::peer;
 use awpd_shm_layout::arena::{Arena, TAG_FACT, TAG_FRAME, TAG_TAPE};
 use awpd_shm_layout::records::{Fact, FrameNote, StopCause, TapeNote};
 use awpd_shm_layout::ring::Producer;
@@ -95,7 +95,7 @@ impl GatewayLink {
             let doorbell = &self.arena.doorbell.0;
             // Pairs with the Acquire load before the gateway waits.
             doorbell.fetch_add(1, Ordering::Release);
-            wake_peer(doorbell);
+            peer::wake(doorbell);
         }
     }
 }

@@ -89,7 +89,7 @@ impl Cycle {
         let first = curve.at(0.0).q;
         let tip_m = |q: &Joints| self.model.chain().position(q);
         let parks = request.kind != RequestKind::Park
-            || (tip_m(&self.model.park) - tip_m(&curve.at(1.0).q)).norm() < 0.002;
+            || (tip_m(&self.model.park) - tip_m(&curve.end())).norm() < 0.002;
         let paced =
             request.progress_limits.iter().all(|limit| *limit > 0.0 && *limit <= MAX_MAGNITUDE);
         (paced && parks).then_some(())?;

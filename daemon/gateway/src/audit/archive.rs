@@ -1,7 +1,8 @@
-//! The slow work on audit files: syncing them, and compressing finished segments.
+//! The slow work on audit files: syncing them, compressing finished segments, and deleting old logs.
 
-use super::{Gauges, chain};
+use super::{Gauges, chain, retention};
 use awpd_world::SessionId;
+use std::collections::BTreeSet;
 use std::fs::{self, File};
 use std::io;
 use std::os::unix::fs::OpenOptionsExt;
@@ -18,19 +19,27 @@ pub enum Job {
     Compress(PathBuf),
     /// A closed session's live file.
     Retire(SessionId),
+    Trim {
+        closed: BTreeSet<SessionId>,
+        keep_bytes: u64,
+    },
 }
 
 pub fn root(dir: &Path) -> PathBuf {
     dir.join("archive")
 }
 
+pub fn folder(dir: &Path, session: SessionId) -> PathBuf {
+    root(dir).join(session.to_string())
+}
+
 pub fn segment_path(dir: &Path, session: SessionId, segment: u64) -> PathBuf {
-    root(dir).join(session.to_string()).join(format!("{segment:06}.jsonl"))
+    folder(dir, session).join(format!("{segment:06}.jsonl"))
 }
 
 /// As `segment_path`, with its folder made.
 pub fn new_segment_path(dir: &Path, session: SessionId, segment: u64) -> io::Result<PathBuf> {
-    fs::create_dir_all(root(dir).join(session.to_string()))?;
+    fs::create_dir_all(folder(dir, session))?;
     Ok(segment_path(dir, session, segment))
 }
 
@@ -42,6 +51,15 @@ pub fn list(dir: &Path) -> io::Result<Vec<PathBuf>> {
     };
     paths.sort();
     Ok(paths)
+}
+
+/// Those that have a log.
+pub fn sessions(dir: &Path) -> io::Result<BTreeSet<SessionId>> {
+    Ok([list(dir)?, list(&root(dir))?]
+        .iter()
+        .flatten()
+        .filter_map(|path| session_of(path))
+        .collect())
 }
 
 /// The session that a live file or an archive folder belongs to.
@@ -58,12 +76,13 @@ pub fn start(dir: PathBuf, gauges: Arc<Gauges>) -> io::Result<mpsc::Sender<Job>>
             let done = match job {
                 Job::Sync(session) => sync(&dir, session),
                 Job::Compress(path) => compress(&path, &gauges),
+                Job::Trim { closed, keep_bytes } => retention::trim(&dir, &closed, keep_bytes),
                 Job::Retire(session) => {
                     retire(&dir, session).and_then(|path| compress(&path, &gauges))
                 }
             };
             if let Err(error) = done {
-                tracing::warn!("cannot sync or compress the audit log: {error}");
+                tracing::warn!("cannot sync, compress or trim the audit log: {error}");
             }
         }
     })?;

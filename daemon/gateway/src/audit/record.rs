@@ -56,6 +56,12 @@ fn holds_secret(bytes: &[u8], secrets: &[String]) -> bool {
         || secrets.iter().any(|secret| memchr::memmem::find(bytes, secret.as_bytes()).is_some())
 }
 
+/// Whether a message of the world's own, which is compact JSON, needs no redaction.
+fn is_clean(text: &str, secrets: &[String]) -> bool {
+    let mut marks = [SECRET_PREFIX, "_token"].into_iter().chain(secrets.iter().map(String::as_str));
+    !marks.any(|mark| text.contains(mark))
+}
+
 fn is_token_byte(byte: u8) -> bool {
     byte.is_ascii_alphanumeric() || b"-_".contains(&byte)
 }
@@ -94,6 +100,10 @@ pub fn push_event(line: &mut String, event: &Event, secrets: &[String], is_bundl
             line.push('}');
         }
         Body::Garbage { binding, bytes } => unreadable(line, *binding, bytes),
+        Body::Message(text) if event.direction == Direction::World && is_clean(text, secrets) => {
+            start(line, "message");
+            line.push_str(text);
+        }
         // Text that does not parse could hide a secret from redaction, so only its hash is kept.
         Body::Message(text) => match serde_json::from_str(text) {
             Ok(message) => {

@@ -48,9 +48,10 @@ impl Source {
         {
             bail!("{stray:?} is not named after a session; give it back its name, or move it away");
         }
-        let sessions: BTreeSet<_> =
-            paths.iter().filter_map(|path| archive::session_of(path)).collect();
-        Ok(sessions.into_iter().map(|session| Self::Session(dir.into(), session)).collect())
+        Ok(archive::sessions(dir)?
+            .into_iter()
+            .map(|session| Self::Session(dir.into(), session))
+            .collect())
     }
 
     /// By its file, its folder in the archive, or the id of a session in `audit_dir`.
@@ -88,10 +89,9 @@ impl Source {
         &self,
     ) -> anyhow::Result<impl Iterator<Item = anyhow::Result<Segment>> + use<>> {
         let (live_path, archived) = match self {
-            Self::Session(dir, session) => (
-                chain::live_path(dir, *session),
-                Some(archive::root(dir).join(session.to_string())),
-            ),
+            Self::Session(dir, session) => {
+                (chain::live_path(dir, *session), Some(archive::folder(dir, *session)))
+            }
             Self::File(path) => (path.clone(), None),
         };
         // Opened first, so that a rotation meanwhile can only make it a segment that is read twice.

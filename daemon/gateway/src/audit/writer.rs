@@ -18,6 +18,7 @@ use std::time::{Duration, Instant};
 const BATCH_INTERVAL: Duration = Duration::from_millis(10);
 const BATCH_ITEMS_MAX: usize = 2048;
 const UPKEEP_INTERVAL: Duration = Duration::from_secs(1);
+const TRIM_INTERVAL: Duration = Duration::from_secs(60);
 const RETRY_INTERVAL: Duration = Duration::from_millis(200);
 /// A closed log stays plain for a while, for whoever wants to read it at once. A small one always does.
 const RETIRE_AFTER: Duration = Duration::from_secs(60);
@@ -33,6 +34,7 @@ pub struct Writer {
     chains: HashMap<SessionId, Chain>,
     retiring: VecDeque<(Instant, SessionId)>,
     upkeep_at: Instant,
+    trims_at: Instant,
     written_bytes: u64,
     orphans: u64,
 }
@@ -49,6 +51,7 @@ impl Writer {
             chains: HashMap::new(),
             retiring: VecDeque::new(),
             upkeep_at: Instant::now(),
+            trims_at: Instant::now(),
             written_bytes: 0,
             orphans: 0,
         };
@@ -181,12 +184,27 @@ impl Writer {
         if let Err(error) = self.measure_room() {
             tracing::warn!("cannot measure the audit log's free space: {error}");
         }
+        if let Err(error) = self.trim_if_due() {
+            tracing::warn!("cannot list the audit logs: {error}");
+        }
         if self.orphans > 0 {
             tracing::error!(
                 "{} audit records came for logs that are closed or missing",
                 std::mem::take(&mut self.orphans)
             );
         }
+    }
+
+    fn trim_if_due(&mut self) -> io::Result<()> {
+        let is_due = Instant::now() >= self.trims_at;
+        let Some(keep_bytes) = self.settings.keep_bytes.filter(|_| is_due) else { return Ok(()) };
+        self.trims_at = Instant::now() + TRIM_INTERVAL;
+        let mut closed = archive::sessions(&self.settings.dir)?;
+        for session in self.chains.keys().chain(self.retiring.iter().map(|(_, session)| session)) {
+            closed.remove(session);
+        }
+        let _ = self.archiver.send(Job::Trim { closed, keep_bytes });
+        Ok(())
     }
 
     fn measure_room(&self) -> io::Result<()> {

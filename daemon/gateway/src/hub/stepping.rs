@@ -3,7 +3,8 @@
 //! The serving thread waits for each, so no input can fall into the middle of one.
 
 use super::Hub;
-use awpd_os::clock::{now_ns, wait_for_peer, wake_peer};
+use awpd_os::clock::now_ns;
+use awpd_os::peer;
 use awpd_shm_layout::arena::{Arena, Stepper};
 use rustix::process::{Pid, getppid};
 use std::rc::Rc;
@@ -24,26 +25,45 @@ pub struct Stepping {
     is_over: bool,
     /// Rung when advances are left for the next turn.
     pub goes_on: Rc<Notify>,
+    /// Rung after each step.
+    stepped: Rc<Notify>,
 }
 
 impl Default for Stepping {
     fn default() -> Self {
-        let goes_on = Rc::default();
-        Self { parent: getppid(), wanted: 0, held_up_since_ns: None, is_over: false, goes_on }
+        let (parent, goes_on, stepped) = (getppid(), Rc::default(), Rc::default());
+        Self { parent, wanted: 0, held_up_since_ns: None, is_over: false, goes_on, stepped }
     }
 }
 
 impl Stepping {
+    /// An agent's next tick tends to follow at once, so the thread stays awake for a moment.
+    pub fn stay_awake(&self) -> impl Future<Output = ()> + use<> {
+        let stepped = self.stepped.clone();
+        async move {
+            loop {
+                stepped.notified().await;
+                let stepped_ns = now_ns();
+                loop {
+                    tokio::task::yield_now().await;
+                    if !peer::keep_polling(stepped_ns) {
+                        break;
+                    }
+                }
+            }
+        }
+    }
+
     /// False if the other process has ended.
     fn take_step(&self, arena: &Arena, until_ns: u64) -> bool {
         let Stepper { asked, done, is_over, .. } = &arena.stepper;
         arena.stepper.until_ns.store(until_ns);
         // Publishes the orders; pairs with the other process's Acquire.
         let step = asked.0.fetch_add(1, Ordering::Release).wrapping_add(1);
-        wake_peer(&asked.0);
+        peer::wake(&asked.0);
         let mut seen = step.wrapping_sub(1);
         loop {
-            wait_for_peer(&done.0, seen, LOOK_INTERVAL_NS);
+            peer::wait(&done.0, seen, LOOK_INTERVAL_NS);
             seen = done.0.load(Ordering::Acquire);
             if seen == step || is_over.load() != 0 || getppid() != self.parent {
                 return seen == step;
@@ -74,6 +94,7 @@ impl Hub {
             self.log.release_journal(&self.robots.arena, &self.robots.journal);
             if !self.stepping.is_over {
                 self.world.handle_step_done();
+                self.stepping.stepped.notify_one();
             }
         }
     }

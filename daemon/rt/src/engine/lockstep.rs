@@ -6,7 +6,7 @@
 use super::{Engine, Reply};
 use awpd_control::cycle::Checkpoint;
 use awpd_control::{NS_PER_MS, PERIOD_NS};
-use awpd_os::clock::{wait_for_peer, wake_peer};
+use awpd_os::peer;
 use awpd_shm_layout::arena::{MAX_RECORD_BYTES, Stepper, TAG_DISTURBANCE, TAG_SNAPSHOT};
 use awpd_shm_layout::records::{Request, RequestKind};
 use std::sync::atomic::Ordering;
@@ -32,18 +32,18 @@ impl Engine {
             if std::mem::replace(&mut served, asking) != asking {
                 self.step();
                 done.0.store(served, Ordering::Release);
-                wake_peer(&done.0);
+                peer::wake(&done.0);
             } else {
                 self.take_gateway_estop();
                 if self.orders.is_estop_engaged() != self.robots[0].cycle.signals().estop {
                     wanted.increment();
                 }
-                wait_for_peer(&asked.0, served, LOOK_INTERVAL_NS);
+                peer::wait(&asked.0, served, LOOK_INTERVAL_NS);
             }
             self.orders.count_cycle();
         }
         is_over.store(1);
-        wake_peer(&done.0);
+        peer::wake(&done.0);
     }
 
     /// Obeys the gateway's orders, and then runs the cycles up to the time that it asks for, if any.

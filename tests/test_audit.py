@@ -117,7 +117,7 @@ def test_only_configured_retention_deletes_and_only_the_oldest_closed_logs(new_d
     def session_of(size_kb):
         agent = Agent(daemon).open(None, ())
         for _ in range(size_kb // 50):
-            agent.call("ping", origin_ns=0, **{"x-padding": "x" * 50_000})
+            agent.call("ping", origin_ns=0, **{"x-padding": os.urandom(25_000).hex()})
         return agent
 
     logs = []
@@ -128,10 +128,12 @@ def test_only_configured_retention_deletes_and_only_the_oldest_closed_logs(new_d
     daemon.terminate()
     # One of them has had its only segment archived.
     (archived := daemon.audit_dir / "archive" / logs[0].stem).mkdir()
-    logs[0] = logs[0].rename(archived / "000001.jsonl")
+    logs[0].rename(archived / "000001.jsonl")
+    logs[0] = archived / "000001.jsonl.zst"
     (notes := daemon.audit_dir / "notes.txt").write_text("mine")
     os.utime(notes, (0, 0))
     daemon.start()
+    wait_until(logs[0].exists)
     time.sleep(1.5)
     daemon.terminate()
     assert all(log.exists() for log in logs)

@@ -225,6 +225,16 @@ impl Model {
         })
     }
 
+    /// For a model that was read from a file, and not built here.
+    pub fn is_sound(&self) -> bool {
+        let count = self.joints.len();
+        (1..=crate::MAX_JOINTS).contains(&count)
+            && (1..=MAX_GUARDS).contains(&self.guards.len())
+            && self.rates.count == count
+            && self.joints.iter().all(|joint| check_joint(joint).is_ok())
+            && self.followers.iter().all(|follower| follower.joint < count)
+    }
+
     /// Makes a model of one joint a gripper, which starts open.
     pub fn into_gripper(mut self, jaw: Jaw) -> Self {
         // Fingers that close on an object stop short of their command, and that is no fault.

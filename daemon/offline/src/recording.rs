@@ -3,6 +3,9 @@
 use anyhow::Context;
 use awpd_gateway::audit::Source;
 use awpd_gateway::audit::verify::{self, Intact};
+use awpd_proto::sensor::MAX_DATA_BYTES;
+use awpd_shm_layout::arena::Stepper;
+use awpd_shm_layout::{MAX_ROBOTS, MAX_SENSOR_CHANNELS};
 use awpd_world::Outside;
 use awpd_world::audit::Bundle;
 use base64::prelude::{BASE64_STANDARD, Engine};
@@ -20,7 +23,7 @@ pub struct Recording {
     /// When the session clock showed zero.
     pub anchor: Timestamp,
     pub(crate) awpd_version: String,
-    pub(crate) bundle: Bundle,
+    pub bundle: Bundle,
 }
 
 #[derive(Clone, Copy, PartialEq, Deserialize, serde::Serialize)]
@@ -68,6 +71,31 @@ pub fn decode(base64: &str) -> anyhow::Result<Vec<u8>> {
     Ok(BASE64_STANDARD.decode(base64)?)
 }
 
+/// Whether a config could have given these sizes and indices, on which all later code relies.
+fn is_sound(Bundle { settings, robots, .. }: &Bundle) -> bool {
+    const RATE_MIN_HZ: f64 = 1e-4;
+    const TIME_MAX_MS: u64 = u32::MAX as u64;
+    let (embodiments, sensors) = (&settings.embodiments, &settings.sensors);
+    let indices = embodiments.iter().filter_map(|it| it.gripper);
+    let mut indices =
+        indices.chain(sensors.iter().filter_map(|it| it.robot)).chain(robots.iter().copied());
+    let times_ms = [
+        settings.approval_timeout_ms,
+        settings.watchdog_ms,
+        settings.stream_watchdog_ms,
+        settings.max_duration_ms,
+        settings.heartbeat_interval_ms,
+        settings.reconnect_window_ms,
+    ];
+    (1..=MAX_ROBOTS).contains(&embodiments.len())
+        && embodiments.iter().all(|it| it.model.is_sound() && it.max_action_rate_hz >= RATE_MIN_HZ)
+        && indices.all(|index| index < embodiments.len())
+        && sensors.len() <= MAX_SENSOR_CHANNELS
+        && sensors.iter().all(|it| it.layout.decoded_bytes() <= MAX_DATA_BYTES)
+        && times_ms.iter().all(|ms| *ms <= TIME_MAX_MS)
+        && settings.lockstep.is_none_or(|it| (1..=Stepper::CYCLES_MAX).contains(&it.tick_ms))
+}
+
 impl Recording {
     /// `None` for a log that is no replay bundle.
     pub fn open(source: Source) -> anyhow::Result<Option<Self>> {
@@ -77,8 +105,9 @@ impl Recording {
         if header["class"] != "replay_bundle" {
             return Ok(None);
         }
-        let bundle = rmp_serde::from_slice(&decode(&text(&body["world_b64"]))?)
-            .with_context(|| format!("{source}: its header is damaged"))?;
+        let bundle = rmp_serde::from_slice(&decode(&text(&body["world_b64"]))?).ok();
+        let bundle =
+            bundle.filter(is_sound).with_context(|| format!("{source}: its header is damaged"))?;
         let (anchor, awpd_version) = (text(&body["clock_anchor"]).parse()?, text(&body["awpd"]));
         Ok(Some(Self { source, anchor, awpd_version, bundle }))
     }

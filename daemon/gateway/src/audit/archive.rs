@@ -111,6 +111,8 @@ fn compress(plain: &Path, gauges: &Gauges) -> io::Result<()> {
     encoder.set_parameter(zstd::zstd_safe::CParameter::MinMatch(7))?;
     let plain_bytes = io::copy(&mut File::open(plain)?, &mut encoder)?;
     let target = encoder.finish()?;
+    // Retention goes by this.
+    target.set_modified(plain.metadata()?.modified()?)?;
     target.sync_all()?;
     fs::rename(partial, packed)?;
     plain.parent().map_or(Ok(()), |folder| File::open(folder)?.sync_all())?;

@@ -5,6 +5,7 @@ import collections
 import io
 import json
 import os
+import signal
 import time
 
 import numpy as np
@@ -92,6 +93,16 @@ def test_a_broken_chain_leaves_no_export(recorded):
     names = set(daemon.folder.iterdir())
     said = daemon.command("audit", "export", "--out", daemon.folder / "broken", check=False).stderr
     assert "prev_hash does not match" in said and set(daemon.folder.iterdir()) == names
+
+
+def test_a_long_stall_ends_an_episode_and_is_not_filled_with_frames(new_daemon):
+    daemon = new_daemon("[audit]\npayloads = true").start()
+    with connect(daemon):
+        for how, then_s in [(signal.SIGCONT, 0.5), (signal.SIGSTOP, 1.5), (signal.SIGCONT, 0.5)]:
+            daemon.process.send_signal(how)
+            time.sleep(then_s)
+    daemon.terminate()
+    assert "2 episodes" in daemon.command("audit", "export", "--out", daemon.folder / "set").stdout
 
 
 @pytest.mark.slow

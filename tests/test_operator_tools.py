@@ -5,7 +5,6 @@ import fcntl
 import json
 import os
 import re
-import select
 import signal
 import socket
 import struct
@@ -18,7 +17,7 @@ import urllib.request
 import numpy as np
 import pyte
 from harness.agent import Agent
-from harness.daemon import AWPD, mock_config, wait_until
+from harness.daemon import AWPD, is_readable, mock_config, wait_until
 from mcap.reader import make_reader
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
@@ -150,7 +149,7 @@ class Terminal:
 
     def shows(self, pattern):
         def found():
-            while select.select([self.port], [], [], 0)[0]:
+            while is_readable(self.port, 0):
                 self.written += (written := os.read(self.port, 65536))
                 self.stream.feed(written)
             return re.search(pattern, "\n".join(self.screen.display))

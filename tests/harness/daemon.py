@@ -4,6 +4,7 @@ import contextlib
 import hashlib
 import json
 import os
+import select
 import shutil
 import signal
 import subprocess
@@ -22,6 +23,13 @@ def wait_until(found, timeout_s=10.0, what="the condition"):
         assert time.monotonic() < deadline, f"timed out waiting for {what}"
         time.sleep(0.005)
     return value
+
+
+def is_readable(file, timeout_s):
+    """`select` would fail once a long run has over 1024 descriptors."""
+    watch = select.poll()
+    watch.register(file, select.POLLIN)
+    return bool(watch.poll(None if timeout_s is None else timeout_s * 1000))
 
 
 def awpd(*args, check=True):

@@ -4,6 +4,7 @@ import mmap
 import os
 import socket
 import struct
+import weakref
 
 import msgpack
 
@@ -58,6 +59,8 @@ class Attachment:
         self.link = connect(path)
         send(self.link, type="attach", version=1, session_token=session_token)
         self.regions, self.fds = receive(self.link)
+        for fd in self.fds:
+            weakref.finalize(self, os.close, fd)
         assert self.regions["type"] == "regions", self.regions
         self.observations = mmap.mmap(self.fds[0], 8256, prot=mmap.PROT_READ)
         self.commands = mmap.mmap(self.fds[1], 8768)

@@ -1,8 +1,9 @@
 """TLS for `websockets`, which reads in one thread while it writes in another. OpenSSL cannot."""
 
-import select
 import ssl
 import threading
+
+from harness.daemon import is_readable
 
 
 class OneAtATime(ssl.SSLSocket):
@@ -25,7 +26,7 @@ class OneAtATime(ssl.SSLSocket):
                     pass
                 finally:
                     self.settimeout(timeout)
-            if not select.select([self], [], [], timeout)[0]:
+            if not is_readable(self, timeout):
                 raise TimeoutError
 
 

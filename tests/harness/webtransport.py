@@ -2,7 +2,6 @@
 
 import contextlib
 import json
-import select
 import socket
 import struct
 import threading
@@ -15,7 +14,7 @@ from aioquic.quic import events as quic
 from aioquic.quic.configuration import QuicConfiguration
 from aioquic.quic.connection import QuicConnection
 
-from harness.daemon import wait_until
+from harness.daemon import is_readable, wait_until
 from harness.frames import parse_frame
 
 
@@ -100,7 +99,7 @@ class WebTransport:
 
     def _run(self):
         while self.running and not self.ended:
-            select.select([self.socket], [], [], 0.002)
+            is_readable(self.socket, 0.002)
             with self.sending():
                 with contextlib.suppress(OSError):
                     for _ in range(8):

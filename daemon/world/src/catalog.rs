@@ -387,10 +387,11 @@ impl Catalog {
 
     /// Twice the robot's slowest stop, and time to settle.
     pub fn max_abort_ms(&self, robot: usize) -> u64 {
+        const DAY_S: f64 = 86_400.0;
         let stops_s = self.model(robot).joints.iter().map(|joint| {
             joint.max_velocity / joint.max_acceleration
                 + 2.0 * joint.max_acceleration / joint.max_jerk
         });
-        (stops_s.fold(0.0, f64::max) * 2000.0) as u64 + 600
+        (stops_s.fold(0.0, f64::max).min(DAY_S) * 2000.0) as u64 + 600
     }
 }

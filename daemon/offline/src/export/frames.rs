@@ -189,6 +189,8 @@ impl<V: FnMut(Frame) -> anyhow::Result<()>> Cutter<'_, V> {
     fn complete(&mut self, number: u64, parts: &Parts) -> anyhow::Result<()> {
         let [state, action] = [0, 1]
             .map(|side| parts.values().flat_map(|part| part[side].clone()).collect::<Vec<_>>());
+        // A stall of over a second is no part of an episode.
+        self.last.take_if(|(last_number, _)| number.saturating_sub(*last_number) > self.fps);
         let starts_episode = self.last.is_none();
         if let Some((last_number, mut last)) = self.last.take() {
             // Frames are evenly spaced, so one stands for all that the loop was stalled through.

@@ -75,6 +75,19 @@ def test_a_torn_last_record_is_recovered(daemon, closed_log):
     assert (recovery["body"]["torn_bytes"], close["body"]["reason"]) == (30, "interrupted")
 
 
+def test_a_crash_before_a_file_had_its_name_loses_no_log_and_leaves_nothing(daemon, closed_log):
+    archive, whole = daemon.audit_dir / "archive", closed_log.read_bytes()
+    (archive / f"{closed_log.stem}.new").write_bytes(whole[:-300])
+    closed_log.unlink()
+    (archive / "s_0000000000000001.new").write_bytes(b"")
+    (daemon.state_dir / "flights" / ".unfinished").write_bytes(b"half")
+    daemon.start()
+    wait_until(lambda: ", closed" in daemon.command("audit", "verify").stdout)
+    daemon.terminate()
+    assert closed_log.read_bytes().startswith(whole[: whole.rindex(b"\n", 0, -300)])
+    assert not [*archive.iterdir(), *(daemon.state_dir / "flights").iterdir()]
+
+
 def test_no_frame_is_lost_or_doubled_when_the_gateway_is_killed(new_daemon, start_policy):
     daemon = new_daemon(mock_config(safety="stream_watchdog_ms = 2000")).start()
     start_policy(daemon, "stream", "0.1", "0")

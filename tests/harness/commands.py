@@ -7,6 +7,8 @@ import numpy as np
 from harness.daemon import wait_until
 
 LIMITS = (1.0, 5.0, 50.0)
+# A stop's last step may go back by the last bit of a position; in rad/s.
+ROUNDING = 1e-9
 
 
 class Commands:
@@ -27,8 +29,8 @@ class Commands:
         """The cycles at which the one cruise at `speed` ended, and at which the robot rested."""
         cruising = np.flatnonzero(np.abs(self.speed - speed) < 1e-5)
         braking, rest = cruising[-1] + 1, np.flatnonzero(self.speed)[-1] + 1
-        assert (np.diff(self.speed[braking - 1 :]) <= 1e-9).all(), "it sped up again"
-        assert (self.speed[braking:] >= 0).all(), "it stepped back"
+        assert (np.diff(self.speed[braking - 1 :]) <= ROUNDING).all(), "it sped up again"
+        assert (self.speed[braking:] > -ROUNDING).all(), "it stepped back"
         return braking, rest
 
 

@@ -17,6 +17,7 @@ pub const DIR: &str = "flights";
 const FORMAT_VERSION: &str = "1";
 /// For each robot and cause, so that routine stops cannot push out the record of a collision.
 const KEPT_MAX: usize = 50;
+const UNFINISHED: &str = ".unfinished";
 const LOG_LEVEL_WARNING: u8 = 3;
 
 /// One cycle.
@@ -119,6 +120,8 @@ pub fn save(dir: &Path, flight: &Flight) -> anyhow::Result<PathBuf> {
     let ending = format!("Z-{robot}-{cause}.mcap");
     let path = dir.join(format!("{}{ending}", stopped.strftime("%Y%m%dT%H%M%S%.3f")));
     let file = tempfile::Builder::new()
+        .prefix(UNFINISHED)
+        .rand_bytes(0)
         .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o640))
         .tempfile_in(dir)?;
     let mut writer = mcap::WriteOptions::new()
@@ -159,6 +162,11 @@ pub fn save(dir: &Path, flight: &Flight) -> anyhow::Result<PathBuf> {
     alike.retain(|other| other.to_string_lossy().ends_with(&ending) && *other != path);
     alike.iter().rev().skip(KEPT_MAX - 1).try_for_each(fs::remove_file)?;
     Ok(path)
+}
+
+/// Removes the recording that a crash cut short, if there is one.
+pub fn clear_unfinished(dir: &Path) {
+    let _ = fs::remove_file(dir.join(UNFINISHED));
 }
 
 /// The oldest first.

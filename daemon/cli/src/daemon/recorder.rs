@@ -75,6 +75,7 @@ pub fn start(
     })?;
     let saver = thread("awpd-flights").spawn(move || {
         awpd_os::cpu::give_way(true);
+        flights::clear_unfinished(&dir);
         for flight in unsaved {
             match flights::save(&dir, &flight) {
                 Ok(path) => tracing::warn!("{}; recorded in {path:?}", flight.sentence),

@@ -41,6 +41,26 @@ pub fn live_path(dir: &Path, session: SessionId) -> PathBuf {
     dir.join(format!("{session}.jsonl"))
 }
 
+fn fresh_path(dir: &Path, session: SessionId) -> PathBuf {
+    archive::root(dir).join(format!("{session}.new"))
+}
+
+/// Settles the files that a crash left before they had their live name. A session's first is its
+/// whole log, if it got as far as its header. Any later one has only a header.
+pub fn recover_fresh_files(dir: &Path) -> io::Result<()> {
+    for path in archive::list(&archive::root(dir))? {
+        let session = archive::session_of(&path.with_extension(""));
+        let Some(session) = session.filter(|it| path == fresh_path(dir, *it)) else { continue };
+        let live = live_path(dir, session);
+        if !live.try_exists()? && read_header(&path).is_ok() {
+            fs::rename(path, live)?;
+        } else {
+            fs::remove_file(path)?;
+        }
+    }
+    Ok(())
+}
+
 impl Chain {
     pub fn start(session: SessionId, clock_anchor: String, bundle: Option<&Bundle>) -> Self {
         let mut chain = Self::empty(session, clock_anchor, 0, bundle.is_some());
@@ -138,7 +158,7 @@ impl Chain {
             Some(file) => file.write_all_at(self.pending.as_bytes(), self.file_bytes)?,
             // A live file appears whole, with its header, and replaces the segment before it.
             None => {
-                let fresh = archive::root(dir).join(format!("{}.new", self.session));
+                let fresh = fresh_path(dir, self.session);
                 let file = File::options()
                     .write(true)
                     .create(true)

@@ -1,7 +1,7 @@
 //! The thread that appends events to their sessions' chains.
 
 use super::archive::{self, Job};
-use super::chain::Chain;
+use super::chain::{Chain, recover_fresh_files};
 use super::{Gauges, Item, Settings};
 use awpd_shm_layout::ring::Position;
 use awpd_world::SessionId;
@@ -100,6 +100,7 @@ impl Writer {
     /// Takes up whatever an earlier gateway left unfinished.
     fn recover(&mut self) -> io::Result<()> {
         let dir = &self.settings.dir;
+        recover_fresh_files(dir)?;
         for path in archive::list(dir)? {
             let Some(session) =
                 archive::session_of(&path).filter(|session| !self.chains.contains_key(session))

@@ -20,9 +20,9 @@ CLONE_NEWNS = 0x20000
 PATIENT = "stream_watchdog_ms = 2000"
 
 
-def assert_serves(daemon, q=0.1):
+def assert_serves(daemon):
     agent = Agent(daemon).open()
-    assert agent.outcome(agent.submit("move_joints", {"q_rad": [q, 0]})) == ("completed", None)
+    assert agent.outcome(agent.submit("move_joints", {"q_rad": [0.1, 0]})) == ("completed", None)
     agent.close()
 
 

@@ -13,7 +13,7 @@ import iceoryx2
 import pytest
 from harness import bus
 from harness.agent import BINDINGS, Agent, AwpError, websocket
-from harness.daemon import mock_config, sensor, wait_until
+from harness.daemon import mock_config, resident_mib, sensor, wait_until
 from PIL import Image
 
 HD = sensor(width=1280, height=720)
@@ -156,10 +156,6 @@ def test_a_session_gets_so_many_bytes_a_second_over_the_network(new_daemon):
     last = agent.frame("wrist")
     seconds = (last["ts_mono_ns"] - first["ts_mono_ns"]) / 1e9
     assert (last["seq"] - first["seq"] - 2) * len(last["payload"]) / seconds < 25e6
-
-
-def resident_mib(pid):
-    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 2**20
 
 
 @contextlib.contextmanager

@@ -12,7 +12,7 @@ import numpy as np
 import pytest
 import zstandard
 from harness.agent import BINDINGS, Agent
-from harness.daemon import AWPD, sensor, wait_until
+from harness.daemon import AWPD, resident_mib, sensor, wait_until
 from harness.python import environment
 
 SECONDS = int(os.environ.get("AWPD_SOAK_S", 120))
@@ -29,10 +29,6 @@ with awpd.connect() as robot, robot.servo() as servo:
         servo.send(q=start.q + 0.1 * math.sin((robot.observe().cycle - start.cycle) / 500))
         camera.poll()
 """
-
-
-def resident_mib(pid):
-    return int(re.search(r"VmRSS:\s+(\d+)", Path(f"/proc/{pid}/status").read_text())[1]) / 1024
 
 
 def page_faults(pid):

@@ -68,6 +68,10 @@ def is_alive(pid):
         return False
 
 
+def resident_mib(pid):
+    return int(Path(f"/proc/{pid}/statm").read_text().split()[1]) * 4096 / 2**20
+
+
 class Daemon:
     def __init__(self, folder, config=None):
         self.folder = folder

@@ -11,7 +11,8 @@ pub fn catch() -> io::Result<Signals> {
     Signals::new([SIGUSR1, SIGUSR2])
 }
 
-/// Before Linux 6.12 the gateway can signal this process, so only a simulated robot's e-stop is released this way.
+/// Before Linux 6.12 the gateway can signal this process, so only a simulated robot's e-stop is
+/// released this way.
 pub fn obey(mut signals: Signals, overview: Arc<Overview>) -> io::Result<()> {
     let is_simulated = overview.offer.embodiments.iter().all(|robot| robot.simulated);
     let thread = std::thread::Builder::new().name("awpd-signals".into());

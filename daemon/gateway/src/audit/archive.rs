@@ -53,13 +53,14 @@ pub fn list(dir: &Path) -> io::Result<Vec<PathBuf>> {
     Ok(paths)
 }
 
-/// Those that have a log.
-pub fn sessions(dir: &Path) -> io::Result<BTreeSet<SessionId>> {
-    Ok([list(dir)?, list(&root(dir))?]
-        .iter()
-        .flatten()
-        .filter_map(|path| session_of(path))
-        .collect())
+/// What is in the audit directory and in its archive.
+pub fn entries(dir: &Path) -> io::Result<Vec<PathBuf>> {
+    Ok([list(dir)?, list(&root(dir))?].concat())
+}
+
+/// Those that have a log among these entries.
+pub fn sessions(entries: &[PathBuf]) -> BTreeSet<SessionId> {
+    entries.iter().filter_map(|path| session_of(path)).collect()
 }
 
 /// The session that a live file or an archive folder belongs to.

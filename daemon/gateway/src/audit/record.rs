@@ -58,8 +58,8 @@ fn holds_secret(bytes: &[u8], secrets: &[String]) -> bool {
 
 /// Whether a message of the world's own, which is compact JSON, needs no redaction.
 fn is_clean(text: &str, secrets: &[String]) -> bool {
-    let mut marks = [SECRET_PREFIX, "_token"].into_iter().chain(secrets.iter().map(String::as_str));
-    !marks.any(|mark| text.contains(mark))
+    let marks = SECRET_KEYS.into_iter().chain([SECRET_PREFIX]);
+    !marks.chain(secrets.iter().map(String::as_str)).any(|mark| text.contains(mark))
 }
 
 fn is_token_byte(byte: u8) -> bool {

@@ -36,7 +36,8 @@ impl Log {
 
 /// Deletes whole logs of the `closed` sessions, the oldest first, until all logs fit in `keep_bytes`.
 pub fn trim(dir: &Path, closed: &BTreeSet<SessionId>, keep_bytes: u64) -> io::Result<()> {
-    let logs = archive::sessions(dir)?.into_iter().map(|session| Log::find(dir, session));
+    let sessions = archive::sessions(&archive::entries(dir)?);
+    let logs = sessions.into_iter().map(|session| Log::find(dir, session));
     let mut logs = logs.collect::<io::Result<Vec<_>>>()?;
     logs.sort_by_key(|log| log.written_at);
     let (mut total_bytes, mut count) = (logs.iter().map(|log| log.size_bytes).sum::<u64>(), 0);

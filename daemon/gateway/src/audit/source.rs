@@ -41,14 +41,14 @@ impl Source {
             dir.is_dir(),
             "{dir:?} is not a directory; give the `audit` folder of the state directory"
         );
-        let paths = [archive::list(dir)?, archive::list(&archive::root(dir))?].concat();
+        let paths = archive::entries(dir)?;
         let is_log = |path: &&PathBuf| path.extension().is_some_and(|end| end == "jsonl");
         if let Some(stray) =
             paths.iter().filter(is_log).find(|path| archive::session_of(path).is_none())
         {
             bail!("{stray:?} is not named after a session; give it back its name, or move it away");
         }
-        Ok(archive::sessions(dir)?
+        Ok(archive::sessions(&paths)
             .into_iter()
             .map(|session| Self::Session(dir.into(), session))
             .collect())

@@ -200,7 +200,7 @@ impl Writer {
         let is_due = Instant::now() >= self.trims_at;
         let Some(keep_bytes) = self.settings.keep_bytes.filter(|_| is_due) else { return Ok(()) };
         self.trims_at = Instant::now() + TRIM_INTERVAL;
-        let mut closed = archive::sessions(&self.settings.dir)?;
+        let mut closed = archive::sessions(&archive::entries(&self.settings.dir)?);
         for session in self.chains.keys().chain(self.retiring.iter().map(|(_, session)| session)) {
             closed.remove(session);
         }

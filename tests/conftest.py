@@ -1,11 +1,8 @@
-import functools
-import http.server
-import shutil
 import signal
 import subprocess
-import threading
 
 import pytest
+from harness.browser import chromium, serve_repository
 from harness.daemon import BINARIES, ROOT, Daemon
 from harness.link import Link, Remote
 from playwright.sync_api import sync_playwright
@@ -96,17 +93,8 @@ def shim(tmp_path_factory):
 
 @pytest.fixture
 def page_origin():
-    """Serves the repository."""
-
-    class Quiet(http.server.SimpleHTTPRequestHandler):
-        def log_message(self, *args):
-            pass
-
-    handler = functools.partial(Quiet, directory=ROOT)
-    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), handler) as server:
-        threading.Thread(target=server.serve_forever, daemon=True).start()
-        yield f"http://127.0.0.1:{server.server_port}"
-        server.shutdown()
+    with serve_repository() as origin:
+        yield origin
 
 
 @pytest.fixture
@@ -115,12 +103,7 @@ def new_page(page_origin, tmp_path):
     with sync_playwright() as playwright:
 
         def start():
-            offline = "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1"
-            options = {"args": [offline], "env": {"HOME": str(tmp_path)}}
-            browser = playwright.chromium.launch(
-                executable_path=shutil.which("chromium"), **options
-            )
-            page = browser.new_page()
+            page = chromium(playwright, tmp_path).new_page()
             page.goto(f"{page_origin}/tests/browser/")
             return page
 

@@ -208,6 +208,19 @@ def test_a_servo_past_its_encoders_end_is_never_sent_the_long_way_back(rig):
 
 
 @on(Feetech)
+def test_a_servo_beyond_its_own_limits_gets_no_goal_and_an_old_speed_limit_is_lifted(rig):
+    rig.daemon.terminate()
+    rig.order("misconfigure", 2100)
+    rig.daemon.start()
+    wait_until(lambda: "its own position limits" in (rig.daemon.arm()["fault"] or ""))
+    time.sleep(0.2)
+    assert not rig.order("has_torque")
+    rig.order("push", 0.2)
+    wait_until(lambda: rig.order("has_torque"))
+    assert rig.order("goal_velocity") == 0
+
+
+@on(Feetech)
 def test_servos_that_are_unplugged_are_picked_up_again(rig):
     rig.destroy()
     wait_until(lambda: "do not answer" in (rig.daemon.arm()["fault"] or ""))

@@ -11,7 +11,7 @@ import time
 import numpy as np
 import pytest
 from harness.agent import Agent
-from harness.commands import LIMITS, ROUNDING, Commands
+from harness.commands import ROUNDING, Commands, assert_smooth
 from harness.daemon import BINARIES, is_alive, mock_config, wait_until
 
 KILLS = int(os.environ.get("AWPD_KILLS", 20))
@@ -55,11 +55,10 @@ def assert_only_as_asked(daemon, since_ns, direction):
     q = commands.q[commands.times_ns > since_ns]
     steps = np.diff(q, axis=0) * [direction * 1000, 1000]
     assert (steps[:, 1] == 0).all() and (steps > -ROUNDING).all() and (steps <= SPEED * 1.01).all()
-    for order, limit in enumerate(LIMITS, 1):
-        assert np.abs(np.diff(q, order, axis=0)).max(initial=0) * 1000**order <= limit
+    assert_smooth(q)
 
 
-def one_round(daemon, draw):
+def one_round(daemon, draw, restarts_s):
     (victim, how), direction = draw.choice(FATES), -np.sign(daemon.arm()["q"][0]) or 1
     status, began_ns = daemon.status(), time.monotonic_ns()
     command = [
@@ -89,7 +88,9 @@ def one_round(daemon, draw):
             daemon.process.wait()
             assert_only_as_asked(daemon, began_ns, direction)
             (daemon.folder / "commands.txt").unlink()
+            started_s = time.monotonic()
             daemon.start()
+            restarts_s.append(time.monotonic() - started_s)
             assert np.ptp(commands_so_far(daemon).q, axis=0).max() == 0, "an old command runs"
             wait_until(lambda: not is_alive(gateway), what="the old gateway's end")
         else:
@@ -118,10 +119,12 @@ def free_the_arm(daemon):
 @pytest.mark.timeout(120 + 5 * KILLS)
 def test_kills_and_freezes_move_nothing_break_no_log_and_leave_nothing_behind(new_daemon):
     daemon, draw = new_daemon(CONFIG).start(), random.Random(SEED)
-    descriptors, fates = daemon.descriptors(), collections.Counter()
+    descriptors, fates, restarts_s = daemon.descriptors(), collections.Counter(), []
     for _ in range(KILLS):
-        fates[one_round(daemon, draw)] += 1
-    print(dict(fates))
+        fates[one_round(daemon, draw, restarts_s)] += 1
+    print(dict(fates), f"the slowest restart took {max(restarts_s, default=0):.2f} s")
+    # A restart that waits for something is slow every time, and a stall of the machine only once.
+    assert not restarts_s or np.median(restarts_s) < 1
     wait_until(lambda: all(np.less_equal(daemon.descriptors(), descriptors)), what="descriptors")
     wait_until(lambda: "not closed" not in daemon.command("audit", "verify").stdout)
     daemon.terminate()

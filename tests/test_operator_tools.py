@@ -1,4 +1,4 @@
-"""The flight recorder, the metrics, `awpd top` and `awpd doctor`."""
+"""The flight recorder, the metrics, `awpd top`, `awpd doctor` and `awpd measure`."""
 
 import contextlib
 import fcntl
@@ -17,7 +17,7 @@ import urllib.request
 import numpy as np
 import pyte
 from harness.agent import Agent
-from harness.daemon import AWPD, is_readable, mock_config, wait_until
+from harness.daemon import AWPD, awpd, is_readable, mock_config, wait_until
 from mcap.reader import make_reader
 from prometheus_client.openmetrics.parser import text_string_to_metric_families
 
@@ -188,7 +188,7 @@ def test_doctor_gives_the_fix_for_each_finding(tmp_path):
     assert done.returncode == 1 and "2 of these findings" in done.stderr
     assert "LimitRTPRIO=80" in done.stdout and "LimitMEMLOCK=infinity" in done.stdout
     names = re.findall(r"^(?:ok|warning|PROBLEM) +(\w+)", done.stdout, re.M)
-    assert {"kernel", "isolation", "governor", "jitter"} < set(names)
+    assert {"kernel", "isolation", "governor", "memory", "jitter"} < set(names)
     assert done.stdout.count(" fix: ") == len(re.findall(r"^(warning|PROBLEM)", done.stdout, re.M))
     Terminal(*doctor).shows("measuring jitter")
 
@@ -198,3 +198,13 @@ def test_doctor_asks_a_running_daemon(new_daemon):
     said = daemon.command("doctor", "--seconds", "1", check=False).stdout
     assert re.search(r"PROBLEM +robot +arm_01 is offline.*\n.*a motor is too hot", said)
     assert "the daemon's latest cycle" in said
+    assert "would disturb its robots" in daemon.command("measure", check=False).stderr
+
+
+def test_measure_ends_in_a_table_and_a_plot_of_every_cycle(tmp_path):
+    table, plot = awpd("measure", "--seconds", 1, "--state-dir", tmp_path).stdout.split("up to µs")
+    rows = re.findall(r"^(lateness|work|sense to act)(?: +[\d.]+){4}$", table, re.M)
+    assert len(rows) == 3, table
+    lateness = (re.search(r"█ (\d+)", line[:31]) for line in plot.splitlines())
+    cycles = int(re.search(r"(\d+) cycles ran", table)[1])
+    assert sum(int(bar[1]) for bar in lateness if bar) == cycles > 0, plot

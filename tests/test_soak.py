@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import time
+import warnings
 from pathlib import Path
 
 import numpy as np
@@ -35,6 +36,23 @@ def page_faults(pid):
     stats = (path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/stat"))
     fields = next(stat for stat in stats if "(awpd-rt)" in stat).rsplit(") ", 1)[1].split()
     return int(fields[7]) + int(fields[9])
+
+
+def locked_pages_may_have_moved():
+    """A count that grows while the kernel moves pages, if locked ones can be among them."""
+    if Path("/proc/sys/vm/compact_unevictable_allowed").read_text().strip() == "0":
+        return 0
+    return int(re.search(r"pgmigrate_success (\d+)", Path("/proc/vmstat").read_text())[1])
+
+
+def archived_mb_per_hour(daemon, session):
+    """For each 3.6 million cycles."""
+    segments = list((daemon.audit_dir / "archive" / session).glob("*.zst"))[:10]
+    cycles = 0
+    for path in segments:
+        with zstandard.open(path) as segment:
+            cycles += segment.read().count(b'"method":"cmd.frame"')
+    return sum(path.stat().st_size for path in segments) * 3.6 / cycles
 
 
 def visit(daemon, binding, leaves_politely):
@@ -68,13 +86,14 @@ def test_nothing_grows_the_loop_takes_no_page_fault_and_no_record_is_lost(new_da
     status, descriptors = daemon.status(), daemon.descriptors()
     pids, (session,) = [status["rt_pid"], status["gateway_pid"]], status["sessions"]
     faults, sizes_mib, began_s = page_faults(pids[0]), [], time.monotonic()
+    moved = locked_pages_may_have_moved()
     for binding, leaves_politely in itertools.cycle(itertools.product(BINDINGS, [True, False])):
         visit(daemon, binding, leaves_politely)
         time.sleep(0.5)
         sizes_mib.append([resident_mib(pid) for pid in pids])
         if time.monotonic() - began_s > SECONDS:
             break
-    faults = page_faults(pids[0]) - faults
+    faults, moved = page_faults(pids[0]) - faults, locked_pages_may_have_moved() - moved
     assert policy.poll() is None and daemon.status()["gateway_restarts"] == 0
     wait_until(lambda: all(np.less_equal(daemon.descriptors(), descriptors)), 30, "descriptors")
     daemon.terminate()
@@ -87,6 +106,12 @@ def test_nothing_grows_the_loop_takes_no_page_fault_and_no_record_is_lost(new_da
         assert int(found[2]) == last_seqs.get(found[1], 0) + 1
         last_seqs[found[1]] = int(found[2])
     print(f"{len(sizes_mib)} visits; MiB {early} then {late}; {faults} faults; frames {last_seqs}")
+    print(f"{(disk_mb := archived_mb_per_hour(daemon, session['id'])):.0f} MB an hour")
+    assert disk_mb < 600
     assert max(last_seqs.values()) > 500 * SECONDS
     assert (late - early < GROWTH_MAX_MIB).all()
-    assert faults == 0 or not status["realtime"]
+    if faults and (moved or not status["realtime"]):
+        why = "page faults were not judged: run as root, with vm.compact_unevictable_allowed = 0"
+        warnings.warn(why, stacklevel=1)
+    else:
+        assert faults == 0

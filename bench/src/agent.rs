@@ -27,6 +27,11 @@ pub fn initialize(control: &mut Socket, modalities: &[&str]) -> anyhow::Result<V
     )
 }
 
+pub fn move_to(number: usize, p_m: [f64; 3]) -> Value {
+    let params = json!({"pose": {"frame": "base", "p_m": p_m, "q": [0, 0, 0, 1]}});
+    json!({"action_id": format!("a{number}"), "type": "move_to_pose", "params": params})
+}
+
 pub fn call(control: &mut Socket, method: &str, params: Value) -> anyhow::Result<Value> {
     call_and_hear(control, method, params, |_| ())
 }

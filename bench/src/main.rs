@@ -1,5 +1,6 @@
 //! Measures awpd beside its peers. `docs/performance.md` has the method.
 
+mod admission;
 mod agent;
 mod camera;
 mod camera_latency;
@@ -18,6 +19,7 @@ mod row;
 mod sense_to_act;
 mod stalled_camera;
 mod stop_reaction;
+mod world;
 
 use clap::{Parser, Subcommand, ValueEnum};
 use std::path::PathBuf;
@@ -48,7 +50,9 @@ enum RowName {
     CycleWork,
     ShmRoundTrip,
     SenseToAct,
+    Admission,
     StopReaction,
+    CommandToObservation,
     LossyLink,
     StalledCamera,
     CameraLatency,
@@ -92,6 +96,8 @@ fn main() -> anyhow::Result<()> {
         let row = match name {
             RowName::CycleJitter => cycle_jitter::measure(cores),
             RowName::CycleWork => cycle_work::measure(cores),
+            RowName::Admission => admission::measure(cores),
+            RowName::CommandToObservation => python::command_to_observation(cores),
             RowName::StopReaction => stop_reaction::measure(cores),
             RowName::ShmRoundTrip => round_trip::measure(cores),
             RowName::LossyLink => lossy_link::measure(cores),

@@ -1,8 +1,9 @@
-//! `python-sense-to-act` and `python-call`: the Python client, beside peers in Python.
+//! The rows whose measuring side is in Python.
 
 use crate::daemon::{Served, launch, serve_program};
 use crate::process::{Cores, Running, real_time, run_peer};
 use crate::row::{Figures, Row, histogram};
+use crate::world::World;
 use crate::{RUN_S, RUNS};
 use std::process::Command;
 
@@ -46,6 +47,29 @@ pub fn sense_to_act(cores: Cores) -> anyhow::Result<Row> {
             ("Zenoh", Figures::across(&peer)),
         ],
         notes: Served::answering_notes(&ours),
+    })
+}
+
+pub fn command_to_observation(cores: Cores) -> anyhow::Result<Row> {
+    let run = |world: World| {
+        let mut client = script(Command::new(PYTHON), "sdk_command", RUN_S);
+        sample(
+            client
+                .env("WORLD_URL", world.url.as_str().unwrap_or_default())
+                .env("WORLD_TOKEN", &world.token),
+        )
+    };
+    let (mut ours, mut peer) = (Vec::new(), Vec::new());
+    for _ in 0..RUNS {
+        ours.push(run(World::awpd(cores, "")?)?);
+        peer.push(run(World::awp_sim(cores, &["--features", "servo", "--stream-binding", "ws"])?)?);
+    }
+    Ok(Row {
+        name: "command-to-observation",
+        compared: |figures| figures.p50_us,
+        target: 3.0,
+        sides: vec![("awpd", Figures::across(&ours)), ("awp-sim", Figures::across(&peer))],
+        notes: Vec::new(),
     })
 }
 

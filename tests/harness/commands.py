@@ -21,9 +21,8 @@ class Commands:
         self.speed = np.diff(self.q[:, 0], prepend=self.q[:1, 0]) * 1000
 
     def assert_smooth(self):
-        for order, limit in enumerate(LIMITS, 1):
-            worst = np.abs(np.diff(self.q, order, axis=0)).max() * 1000**order
-            assert worst <= limit, f"derivative {order} reached {worst}"
+        assert len(self.q) > 3, "there are no commands"
+        assert_smooth(self.q)
 
     def only_stop(self, speed):
         """The cycles at which the one cruise at `speed` ended, and at which the robot rested."""
@@ -32,6 +31,12 @@ class Commands:
         assert (np.diff(self.speed[braking - 1 :]) <= ROUNDING).all(), "it sped up again"
         assert (self.speed[braking:] > -ROUNDING).all(), "it stepped back"
         return braking, rest
+
+
+def assert_smooth(q):
+    for order, limit in enumerate(LIMITS, 1):
+        worst = np.abs(np.diff(q, order, axis=0)).max(initial=0) * 1000**order
+        assert worst <= limit, f"derivative {order} reached {worst}"
 
 
 def assert_still(daemon, seconds=0.3):

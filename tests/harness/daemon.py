@@ -15,6 +15,8 @@ ROOT = Path(__file__).resolve().parents[2]
 BINARIES = Path(os.environ.get("AWPD_TEST_BINARIES", ROOT / "target" / "debug"))
 AWPD = BINARIES / "awpd"
 TWO_JOINTS = ROOT / "tests" / "robots" / "two_joints.urdf"
+# Every daemon of every test runs under this, so no input may make it grow without bound.
+MEMORY_CAP = ["prlimit", f"--data={256 << 20}"]
 
 
 def wait_until(found, timeout_s=10.0, what="the condition"):
@@ -83,7 +85,7 @@ class Daemon:
         self.process, self.sensors = None, []
 
     def launch(self, wrapper=(), stderr=None):
-        command = [*wrapper, AWPD, "run", "--port", "0", "--state-dir", self.state_dir]
+        command = [*MEMORY_CAP, *wrapper, AWPD, "run", "--port", "0", "--state-dir", self.state_dir]
         if self.config is not None:
             (self.folder / "awpd.toml").write_text(self.config)
             command += ["--config", self.folder / "awpd.toml"]

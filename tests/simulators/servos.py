@@ -38,6 +38,14 @@ class Servos:
         servo.raw_position = ticks
         servo._settle()
 
+    def misconfigure(self, min_ticks):
+        self.pan._store("min_position_limit", int(min_ticks))
+        self.pan._store("goal_velocity", 5)
+        self.pan._store("torque_enable", 0)
+
+    def goal_velocity(self):
+        return self.pan.get("goal_velocity")
+
     def ticks(self, place):
         return self.bus.servos[int(place)].raw_position
 

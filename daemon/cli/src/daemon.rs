@@ -116,7 +116,9 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     let served = (|| {
         supervisor.start()?;
         operator_server::start(operators, overview.clone())?;
-        let _ = sd_notify::notify(&[sd_notify::NotifyState::Ready]);
+        if let Err(error) = sd_notify::notify(&[sd_notify::NotifyState::Ready]) {
+            tracing::warn!("cannot tell systemd: {error}; NOTIFY_SOCKET must be a socket's path");
+        }
         tracing::info!(
             "serving {}; the token is in {:?}",
             overview.connection_string(),

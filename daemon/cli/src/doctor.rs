@@ -4,6 +4,8 @@ mod devices;
 mod jitter;
 mod system;
 
+pub use jitter::watch;
+
 use crate::{config, operator, say};
 use anyhow::ensure;
 use std::path::{Path, PathBuf};

@@ -15,6 +15,7 @@ mod init;
 mod kick;
 mod logging;
 mod manuals;
+mod measure;
 mod operator;
 mod replay;
 mod scenarios;
@@ -67,6 +68,8 @@ enum Command {
     Top,
     /// Check that this computer is fit to run a robot, and say what to change
     Doctor(doctor::Arguments),
+    /// Time a simulated arm and a policy on this computer, and plot the latencies
+    Measure(measure::Arguments),
     /// List the flight recorder's MCAP files, one for each stop that no agent asked for
     Flights {
         /// Copy the newest to this new file instead
@@ -115,6 +118,8 @@ enum Command {
     Gateway,
     #[command(hide = true)]
     DemoPolicy,
+    #[command(hide = true)]
+    MeasurePolicy,
     /// Write the man pages and shell completions
     #[command(hide = true)]
     Manuals { dir: PathBuf },
@@ -156,6 +161,7 @@ fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
         }
         Command::Top => top::run(&state_dir),
         Command::Doctor(arguments) => doctor::run(&state_dir, arguments),
+        Command::Measure(arguments) => measure::run(&state_dir, arguments),
         Command::Flights { out } => flights::run(&state_dir, out.as_deref()),
         Command::Manuals { dir } => manuals::write(Cli::command(), &dir),
         Command::Estop => {
@@ -189,6 +195,7 @@ fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
             awpd_gateway::run(link.into(), logging::write_in_background)
         }
         Command::DemoPolicy => demo::policy(&state_dir),
+        Command::MeasurePolicy => measure::policy(&state_dir),
     }
 }
 

@@ -107,6 +107,12 @@ pub struct Spread {
     pub p99_us: f64,
     pub p999_us: f64,
     pub max_us: f64,
+    /// How many there are in each bin. Each bin ends at twice the last one's end.
+    pub histogram: Vec<u64>,
+}
+
+impl Spread {
+    pub const FIRST_BIN_NS: u64 = 250;
 }
 
 #[derive(Serialize, Deserialize)]

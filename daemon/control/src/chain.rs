@@ -1,5 +1,6 @@
 //! Forward kinematics of a serial chain.
 
+use crate::trig::{LANES, sin_cos};
 use crate::{Joints, MAX_JOINTS, Vector3};
 use nalgebra::{IsometryMatrix3, Matrix3, Rotation3, SMatrix, Translation3};
 use serde::{Deserialize, Serialize};
@@ -35,6 +36,12 @@ impl Segment {
     }
 }
 
+/// The sine and cosine of each segment's position.
+#[inline]
+fn turns(batch: &[Segment], q: &Joints) -> ([f64; LANES], [f64; LANES]) {
+    sin_cos(&std::array::from_fn(|lane| batch.get(lane).map_or(0.0, |it| it.position(q))))
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chain {
     pub segments: Vec<Segment>,
@@ -53,18 +60,21 @@ impl Chain {
     /// The cheapest question to ask: it carries two vectors from tip to base, and no rotation.
     pub fn tip(&self, q: &Joints, dq: &Joints) -> Tip {
         let (mut p, mut v) = (self.tool.translation.vector, Vector3::zeros());
-        for segment in self.segments.iter().rev() {
-            let (q, dq) = (segment.position(q), segment.rate(dq));
-            if segment.sliding {
-                p.z += q;
-                v.z += dq;
-            } else {
-                let (sin, cos) = libm::sincos(q);
-                (p.x, p.y) = (cos * p.x - sin * p.y, sin * p.x + cos * p.y);
-                (v.x, v.y) = (cos * v.x - sin * v.y - dq * p.y, sin * v.x + cos * v.y + dq * p.x);
+        for batch in self.segments.rchunks(LANES) {
+            let (sines, cosines) = turns(batch, q);
+            for (segment, (sin, cos)) in batch.iter().zip(sines.iter().zip(&cosines)).rev() {
+                let dq = segment.rate(dq);
+                if segment.sliding {
+                    p.z += segment.position(q);
+                    v.z += dq;
+                } else {
+                    (p.x, p.y) = (cos * p.x - sin * p.y, sin * p.x + cos * p.y);
+                    (v.x, v.y) =
+                        (cos * v.x - sin * v.y - dq * p.y, sin * v.x + cos * v.y + dq * p.x);
+                }
+                p = segment.origin.rotation * p + segment.origin.translation.vector;
+                v = segment.origin.rotation * v;
             }
-            p = segment.origin.rotation * p + segment.origin.translation.vector;
-            v = segment.origin.rotation * v;
         }
         Tip { p_m: p, v_mps: v }
     }
@@ -77,18 +87,21 @@ impl Chain {
     pub fn pose_and_jacobian(&self, q: &Joints) -> (Pose, Jacobian) {
         let (mut rotation, mut position) = (Matrix3::identity(), Vector3::zeros());
         let mut axes = [(position, position); 2 * MAX_JOINTS];
-        for (segment, axis) in self.segments.iter().zip(&mut axes) {
-            let q = segment.position(q);
-            position += rotation * segment.origin.translation.vector;
-            rotation *= segment.origin.rotation.matrix();
-            *axis = (rotation.column(2).into_owned(), position);
-            if segment.sliding {
-                position += axis.0 * q;
-            } else {
-                let (sin, cos) = libm::sincos(q);
-                let (x, y) = (rotation.column(0).into_owned(), rotation.column(1).into_owned());
-                rotation.set_column(0, &(x * cos + y * sin));
-                rotation.set_column(1, &(y * cos - x * sin));
+        for (batch, axes) in self.segments.chunks(LANES).zip(axes.chunks_mut(LANES)) {
+            let (sines, cosines) = turns(batch, q);
+            for ((segment, axis), (&sin, &cos)) in
+                batch.iter().zip(axes).zip(sines.iter().zip(&cosines))
+            {
+                position += rotation * segment.origin.translation.vector;
+                rotation *= segment.origin.rotation.matrix();
+                *axis = (rotation.column(2).into_owned(), position);
+                if segment.sliding {
+                    position += axis.0 * segment.position(q);
+                } else {
+                    let (x, y) = (rotation.column(0).into_owned(), rotation.column(1).into_owned());
+                    rotation.set_column(0, &(x * cos + y * sin));
+                    rotation.set_column(1, &(y * cos - x * sin));
+                }
             }
         }
         let rotation = Rotation3::from_matrix_unchecked(rotation);

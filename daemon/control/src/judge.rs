@@ -4,7 +4,7 @@ use crate::chain::Pose;
 use crate::compliance::Gains;
 use crate::ik::{self, Linearised, Twist};
 use crate::limiter::Limiter;
-use crate::model::{Model, OnViolation};
+use crate::model::Model;
 use crate::{Joints, Vector3, steer};
 use awpd_proto::packed::{Refusal, Setpoint, SetpointKind};
 use awpd_shm_layout::records::{Finding, Verdict};
@@ -33,12 +33,8 @@ impl<'m> Judge<'m> {
         Self { model, limiter, clamped: false }
     }
 
-    /// Refuses under `reject`. Under `clamp`, the caller goes on at the limit.
     fn over_limit(&mut self, verdict: Verdict, finding: Option<Finding>) -> Result<(), Refusal> {
-        self.clamped |= finding.is_some();
-        finding
-            .filter(|_| self.model.on_violation == OnViolation::Reject)
-            .map_or(Ok(()), |finding| Err((verdict, finding)))
+        self.model.on_violation.judge(finding.map(|it| (verdict, it)), &mut self.clamped)
     }
 
     fn overspeed(&mut self, speed: Option<Finding>) -> Result<(), Refusal> {

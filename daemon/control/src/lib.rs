@@ -1,7 +1,7 @@
 //! The robot model, the limiter, the monitors and the control cycle.
 //!
 //! Nothing here does I/O or reads a clock, and nothing that [`cycle::Cycle`] calls allocates.
-//! Sines and the like come from `libm` and not from the system, so that a run replays on any machine.
+//! No maths comes from the system's library, so that a run replays on any machine.
 //! Joint values are radians, or metres for a sliding joint.
 
 pub mod builtin;
@@ -24,9 +24,11 @@ mod steer;
 mod stop;
 pub mod stream;
 pub mod tape;
+mod trig;
 mod upsample;
 pub mod urdf;
 
+pub use awpd_proto::NS_PER_MS;
 pub use awpd_shm_layout::MAX_JOINTS;
 pub use ik::pose;
 pub use stop::Motion;
@@ -37,7 +39,6 @@ pub type Vector3 = nalgebra::Vector3<f64>;
 
 pub const PERIOD_NS: u64 = 1_000_000;
 pub const PERIOD_S: f64 = 0.001;
-pub const NS_PER_MS: u64 = 1_000_000;
 
 /// Pads `values` with zeros.
 pub fn joints(values: &[f64]) -> Joints {

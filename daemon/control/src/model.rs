@@ -153,6 +153,15 @@ pub enum OnViolation {
     Clamp,
 }
 
+impl OnViolation {
+    /// Refuses a breach under `reject`. Under `clamp` it is noted, and the caller goes on at the limit.
+    #[inline]
+    pub(crate) fn judge<B>(self, breach: Option<B>, clamped: &mut bool) -> Result<(), B> {
+        *clamped |= breach.is_some();
+        breach.filter(|_| self == Self::Reject).map_or(Ok(()), Err)
+    }
+}
+
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Model {
     /// The tip, and then the other links that the envelope guards.

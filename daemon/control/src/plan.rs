@@ -2,9 +2,9 @@
 
 use crate::chain::Pose;
 use crate::ik::{self, Linearised};
-use crate::model::{Model, OnViolation};
+use crate::model::Model;
 use crate::path::{Curve, MAX_PATH_KNOTS};
-use crate::steer::TIP_SPEED_SHARE;
+use crate::steer::{TIP_SPEED_SHARE, greatest_share};
 use crate::{Joints, Vector3, explain};
 use nalgebra::Rotation3;
 
@@ -100,13 +100,8 @@ pub fn plan(
 }
 
 impl Planner<'_> {
-    /// Refuses under `reject`. Under `clamp`, the caller goes on at the limit.
     fn over_limit(&mut self, why: String) -> Result<(), Unfollowable> {
-        self.clamped = true;
-        match self.model.on_violation {
-            OnViolation::Reject => Err(Unfollowable(why)),
-            OnViolation::Clamp => Ok(()),
-        }
+        self.model.on_violation.judge(Some(Unfollowable(why)), &mut self.clamped)
     }
 
     fn speed_mps(&mut self, asked_mps: Option<f64>) -> Result<f64, Unfollowable> {
@@ -254,8 +249,9 @@ impl Planner<'_> {
                 )?;
                 fastest_mps = fastest_mps.max(point.v_mps.norm());
             }
-            let room =
-                |values: &Joints, limits: &Joints| values.component_div(limits).amax().recip();
+            let room = |values: &Joints, limits: &Joints| {
+                greatest_share(values, limits, rates.count).recip()
+            };
             rate = rate
                 .min(speed_mps / fastest_mps)
                 .min(SPEED_SHARE * room(&point.tangent, &rates.velocity))

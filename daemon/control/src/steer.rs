@@ -39,7 +39,7 @@ pub fn fit(values: &Joints, limits: &Joints) -> f64 {
 }
 
 /// The greatest share of its limit that any joint takes.
-fn greatest_share(values: &Joints, limits: &Joints, count: usize) -> f64 {
+pub fn greatest_share(values: &Joints, limits: &Joints, count: usize) -> f64 {
     let shares = values.iter().zip(limits).take(count).map(|(value, limit)| value.abs() / limit);
     shares.fold(0.0, f64::max)
 }

@@ -8,8 +8,10 @@ mod hand;
 mod limits;
 mod tracker;
 
+use crate::bridge::Reporter;
 use crate::options::{Drivers, Setup};
 use awpd_control::model::Model;
+use franka::{FrankaError, FrankaResult};
 use serde::Deserialize;
 use std::io;
 
@@ -43,6 +45,21 @@ impl Options {
         match (1.0..=70.0).contains(&self.grip_force_n) {
             true => Ok(()),
             false => Err("`franka.grip_force_n` must be from 1 to 70".into()),
+        }
+    }
+}
+
+/// Goes on past a datagram that is no state.
+fn read_state<T>(
+    reporter: &Reporter,
+    mut read: impl FnMut() -> FrankaResult<T>,
+) -> FrankaResult<T> {
+    loop {
+        match read() {
+            Err(FrankaError::Protocol(why)) if why.contains("object size") => {
+                reporter.health().count_corrupt()
+            }
+            outcome => return outcome,
         }
     }
 }

@@ -1,5 +1,6 @@
 //! What is waiting to be written to one connection.
 
+use awpd_proto::close;
 use awpd_proto::frame::RESYNC;
 use awpd_world::{Class, OutFrame};
 use std::cell::{Cell, RefCell};
@@ -12,7 +13,6 @@ const FRAMES_MAX: usize = 512;
 const BEHIND_TEXT_BYTES: usize = 128 * 1024;
 /// While one write takes longer than this, the peer is sent no sensor's frame.
 const STALLED_AFTER: Duration = Duration::from_millis(250);
-const CLOSE_POLICY_VIOLATION: u16 = 1008;
 
 pub enum Item {
     Text(String),
@@ -50,7 +50,7 @@ impl Outbox {
             match unsent.and_then(|index| items.remove(index)) {
                 Some(Item::Frame(old)) => frame.header.flags |= old.header.flags & RESYNC,
                 _ if self.frames.get() == FRAMES_MAX => {
-                    item = Item::Close(CLOSE_POLICY_VIOLATION, "too far behind")
+                    item = Item::Close(close::POLICY_VIOLATION, "too far behind")
                 }
                 _ => self.frames.update(|frames| frames + 1),
             }

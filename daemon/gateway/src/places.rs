@@ -4,6 +4,7 @@
 //! only has one in a queue, from which newcomers push the oldest: a quick handshake always gets through.
 
 use awpd_os::clock::now_ns;
+use awpd_world::Allowance;
 use std::cell::RefCell;
 use std::collections::{HashMap, VecDeque};
 use std::net::IpAddr;
@@ -37,7 +38,7 @@ struct Pool {
 #[derive(Default)]
 struct Address {
     places: usize,
-    paid_until_ns: u64,
+    handshakes: Allowance,
 }
 
 pub struct Place {
@@ -52,18 +53,18 @@ impl Places {
         if let Some(address) = remote_address {
             let (mut addresses, now_ns) = (self.addresses.borrow_mut(), now_ns());
             if addresses.len() == addresses.capacity() {
-                addresses.retain(|_, used| used.places > 0 || used.paid_until_ns > now_ns);
+                addresses.retain(|_, used| {
+                    used.places > 0 || used.handshakes.wait_ns(now_ns, 0).is_some()
+                });
             }
             let used = addresses.entry(address).or_default();
             if used.places == CONNECTIONS_PER_ADDRESS_MAX
-                || used.paid_until_ns > now_ns + HANDSHAKE_BURST_NS
+                || used.handshakes.wait_ns(now_ns, HANDSHAKE_BURST_NS).is_some()
             {
                 return None;
             }
-            *used = Address {
-                places: used.places + 1,
-                paid_until_ns: used.paid_until_ns.max(now_ns) + HANDSHAKE_COST_NS,
-            };
+            used.places += 1;
+            used.handshakes.spend(now_ns, HANDSHAKE_COST_NS);
         }
         let (mut pool, pushed_out) =
             (self.pool(remote_address).borrow_mut(), Rc::<Notify>::default());

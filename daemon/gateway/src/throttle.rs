@@ -1,5 +1,6 @@
 //! Slows down a connection that sends too much, so that it cannot starve the others.
 
+use awpd_world::Allowance;
 use std::time::Duration;
 
 /// 5,000 messages a second,
@@ -10,16 +11,13 @@ const BYTE_COST_NS: u64 = 400;
 const BURST_NS: u64 = 2_000_000_000;
 
 #[derive(Default)]
-pub struct Throttle {
-    paid_until_ns: u64,
-}
+pub struct Throttle(Allowance);
 
 impl Throttle {
     /// Charges for one message, and returns how long to wait before reading the next.
     pub fn charge(&mut self, now_ns: u64, bytes: usize) -> Option<Duration> {
-        self.paid_until_ns =
-            self.paid_until_ns.max(now_ns) + MESSAGE_COST_NS.max(bytes as u64 * BYTE_COST_NS);
-        self.paid_until_ns.checked_sub(now_ns + BURST_NS).map(Duration::from_nanos)
+        self.0.spend(now_ns, MESSAGE_COST_NS.max(bytes as u64 * BYTE_COST_NS));
+        self.0.wait_ns(now_ns, BURST_NS).map(Duration::from_nanos)
     }
 }
 
@@ -32,6 +30,6 @@ mod tests {
         let mut throttle = Throttle::default();
         assert!((0..100_000).all(|tick| throttle.charge(tick * 250_000, 400).is_none()));
         let mut throttle = Throttle::default();
-        assert_eq!((0..20_000).position(|_| throttle.charge(0, 50).is_some()), Some(9999));
+        assert_eq!((0..20_000).position(|_| throttle.charge(0, 50).is_some()), Some(10_000));
     }
 }

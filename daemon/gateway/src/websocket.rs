@@ -8,6 +8,7 @@ use crate::throttle::Throttle;
 use crate::{http, pages};
 use awpd_os::clock::now_ns;
 use awpd_proto::MAX_MESSAGE_BYTES;
+use awpd_proto::close;
 use awpd_proto::frame::MAX_OVERHEAD_BYTES;
 use awpd_world::{Binding, ConnectionId, OutFrame};
 use futures_util::{Sink, SinkExt, Stream, StreamExt};
@@ -28,8 +29,6 @@ const CLOSE_TIMEOUT: Duration = Duration::from_secs(1);
 const FRAGMENT_BYTES: usize = 48 * 1024;
 /// Nothing more is read from a peer while this much waits for it to read.
 const UNREAD_ANSWERS_MAX_BYTES: usize = 256 * 1024;
-const CLOSE_PROTOCOL_ERROR: u16 = 1002;
-const CLOSE_TOO_BIG: u16 = 1009;
 
 struct Connection {
     hub: SharedHub,
@@ -111,10 +110,10 @@ impl Connection {
             let received_bytes = match message {
                 Ok(message) => self.take(&message),
                 Err(Error::Capacity(_)) => {
-                    return self.refuse(CLOSE_TOO_BIG, "a message may have 1 MiB").await;
+                    return self.refuse(close::TOO_BIG, "a message may have 1 MiB").await;
                 }
                 Err(Error::Utf8(_)) => {
-                    return self.refuse(CLOSE_PROTOCOL_ERROR, "AWP_MALFORMED").await;
+                    return self.refuse(close::PROTOCOL_ERROR, "AWP_MALFORMED").await;
                 }
                 Err(_) => return,
             };
@@ -140,7 +139,7 @@ impl Connection {
             }
             Message::Text(_) => {
                 hub.unreadable_messages += 1;
-                self.outbox.push(Item::Close(CLOSE_PROTOCOL_ERROR, "AWP_MALFORMED"));
+                self.outbox.push(Item::Close(close::PROTOCOL_ERROR, "AWP_MALFORMED"));
                 hub.with_world(|world, now_ns| world.handle_disconnect(now_ns, self.id));
             }
             Message::Binary(bytes) => {

@@ -10,6 +10,16 @@ pub mod rpc;
 pub mod sensor;
 pub mod webtransport;
 
+/// WebSocket's close codes.
+pub mod close {
+    pub const NORMAL: u16 = 1000;
+    pub const GOING_AWAY: u16 = 1001;
+    pub const PROTOCOL_ERROR: u16 = 1002;
+    pub const POLICY_VIOLATION: u16 = 1008;
+    pub const TOO_BIG: u16 = 1009;
+}
+
+pub const NS_PER_MS: u64 = 1_000_000;
 pub const PROTOCOL_VERSION: &str = "0.1";
 pub const SUBPROTOCOL: &str = "awp";
 /// The largest integer that AWP allows anywhere: 2^53 − 1.

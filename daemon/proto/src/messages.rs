@@ -3,12 +3,13 @@
 use crate::lifecycle::{Reason, State};
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
+use std::collections::BTreeSet;
 
 #[derive(Deserialize)]
 pub struct Initialize {
     pub protocol_versions: Vec<String>,
     pub agent: Agent,
-    pub consumes_modalities: Vec<String>,
+    pub consumes_modalities: BTreeSet<String>,
     pub max_obs_rate_hz: Option<Rate>,
 }
 

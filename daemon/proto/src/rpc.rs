@@ -4,6 +4,9 @@ use crate::MAX_INTEGER;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
+/// The longest chunk has about 20,000. A megabyte of tiny objects would take 100 MB once parsed.
+pub const MAX_VALUES: usize = 50_000;
+
 macro_rules! codes {
     ($($variant:ident = $number:literal, $message:literal, $retryable:literal;)*) => {
         #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -79,6 +82,10 @@ impl Message {
     /// On failure, returns the error with the id to answer it under. Nesting is limited to 128.
     pub fn parse(text: &str) -> Result<Self, (Value, Error)> {
         let invalid = |id, detail| Err((id, Code::InvalidRequest.because(detail)));
+        if has_more_values(text.as_bytes(), MAX_VALUES) {
+            let detail = format_args!("a message may have {MAX_VALUES} values; send fewer");
+            return Err((Value::Null, Code::ParseError.because(detail)));
+        }
         let mut fields = match serde_json::from_str(text) {
             Ok(Value::Object(fields)) => fields,
             Ok(_) => return invalid(Value::Null, "send one JSON-RPC object a message; no batches"),
@@ -131,6 +138,23 @@ impl Message {
             fields.find(|(name, value)| oversized(value) && FIELDS.contains(&name.as_str()));
         found.map(|(name, _)| name.as_str())
     }
+}
+
+/// Counts without building them. An empty list or object counts twice.
+pub fn has_more_values(json: &[u8], most: usize) -> bool {
+    if json.len() < most {
+        return false;
+    }
+    let (mut bytes, mut is_string, mut count) = (json.iter(), false, 1);
+    while let Some(byte) = bytes.next() {
+        match byte {
+            b'\\' => drop(bytes.next()),
+            b'"' => is_string = !is_string,
+            b',' | b'[' | b'{' => count += usize::from(!is_string),
+            _ => {}
+        }
+    }
+    count > most
 }
 
 fn to_json(value: &impl Serialize) -> String {

@@ -143,9 +143,9 @@ impl World {
             return Err(Code::EStopActive.because(because(StopCause::EStop)));
         }
         // Half an interval of slack lets a client at exactly the limit jitter, and allows no burst.
-        let wait_ns =
-            robot.allowance_ns.saturating_sub(self.now_ns + self.action_interval_ns(index) / 2);
-        if wait_ns > 0 {
+        if let Some(wait_ns) =
+            robot.allowance.wait_ns(self.now_ns, self.action_interval_ns(index) / 2)
+        {
             let rate_hz = self.catalog.embodiment(index).max_action_rate_hz;
             let error = Code::EnvelopeExceeded
                 .because(format_args!("over {rate_hz} actions a second; wait and retry"));
@@ -319,7 +319,7 @@ impl World {
         self.reply(call, &Status { received_ts_mono_ns: Some(received_ns), ..status });
         self.out.push(crate::Output::Admitted(id));
         let robot = &mut self.robots[robot];
-        robot.allowance_ns = robot.allowance_ns.max(now_ns) + interval_ns;
+        robot.allowance.spend(now_ns, interval_ns);
         robot.waiting.push_back(job);
     }
 

@@ -62,7 +62,7 @@ pub enum Body {
         clock_anchor: String,
         bundle: Option<Box<Bundle>>,
     },
-    /// A text message as it was on the wire, which may not be JSON.
+    /// A text message as it was on the wire.
     Message(String),
     Frame {
         binding: Binding,
@@ -70,7 +70,7 @@ pub enum Body {
         payload: Payload,
         verdict: Verdict,
     },
-    /// Bytes that should have been a frame.
+    /// Bytes that should have been a frame or JSON.
     Garbage {
         binding: Binding,
         bytes: Arc<[u8]>,

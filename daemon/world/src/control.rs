@@ -6,6 +6,7 @@ use crate::job::Robot;
 use crate::output::{ConnectionId, Order, Output, Outputs, SessionId};
 use crate::session::Session;
 use crate::{Binding, NS_PER_MS, World};
+use awpd_proto::close;
 use awpd_proto::lifecycle::Reason;
 use awpd_proto::messages::{Initialize, Ping, Pong};
 use awpd_proto::rpc::{self, Code, Error, Message};
@@ -17,9 +18,9 @@ use std::net::IpAddr;
 
 /// A connection without a session is dropped after this much silence.
 const IDLE_CONNECTION_NS: u64 = 60_000 * NS_PER_MS;
+/// A connection keeps its `initialize`, and each of its sessions logs it again.
+const INITIALIZE_BYTES_MAX: usize = 16 * 1024;
 const AGENT_NAME_CHARS_MAX: usize = 64;
-const CLOSE_GOING_AWAY: u16 = 1001;
-pub const CLOSE_PROTOCOL_ERROR: u16 = 1002;
 
 /// Where a control connection comes from, and how that agent can reach the stream endpoints.
 #[derive(Clone, Debug, Default)]
@@ -119,7 +120,13 @@ impl World {
             {
                 return self.take_command(session.id, Binding::Inline, &header, &payload);
             }
-            session.audit(&mut self.out, self.now_ns, Direction::Agent, Body::Message(text.into()));
+            let body = match &message {
+                Err((_, Error { code: Code::ParseError, .. })) => {
+                    Body::Garbage { binding: Binding::Inline, bytes: text.as_bytes().into() }
+                }
+                _ => Body::Message(text.into()),
+            };
+            session.audit(&mut self.out, self.now_ns, Direction::Agent, body);
         }
         match (message, oversized) {
             (Ok(message), Some(field)) => self.refuse_integer(id, message, &field),
@@ -225,6 +232,9 @@ impl World {
     }
 
     fn initialize(&mut self, call: &Call, agent: Initialize) -> Result<(), Error> {
+        if call.text.len() > INITIALIZE_BYTES_MAX {
+            return Err(Code::Malformed.because("initialize may have 16 KiB; shorten it"));
+        }
         if !agent.protocol_versions.iter().any(|version| version == PROTOCOL_VERSION) {
             return Err(
                 Code::VersionUnsupported.because(format_args!("offer {PROTOCOL_VERSION:?}"))
@@ -278,7 +288,7 @@ impl World {
         );
         match self.session_on(id).map(|session| session.id) {
             Some(session) => self.begin_close(session, "protocol_error"),
-            None => self.hang_up(id, CLOSE_PROTOCOL_ERROR, Code::IntegerRange.message()),
+            None => self.hang_up(id, close::PROTOCOL_ERROR, Code::IntegerRange.message()),
         }
     }
 
@@ -329,7 +339,7 @@ impl World {
 
     pub(crate) fn hang_up_on_all(&mut self) {
         while let Some(&id) = self.connections.keys().next() {
-            self.hang_up(id, CLOSE_GOING_AWAY, "world_shutdown");
+            self.hang_up(id, close::GOING_AWAY, "world_shutdown");
         }
     }
 
@@ -347,7 +357,7 @@ impl World {
                 && self.wall_ns.saturating_sub(connection.heard_wall_ns) > limit_ns
         });
         for id in silent.map(|(id, _)| *id).collect::<Vec<_>>() {
-            self.out.push(Output::Close(id, CLOSE_GOING_AWAY, "no heartbeat"));
+            self.out.push(Output::Close(id, close::GOING_AWAY, "no heartbeat"));
             self.handle_disconnect(self.wall_ns, id);
         }
     }

@@ -1,5 +1,6 @@
 //! An admitted action, and what the world knows of the robot that it is for.
 
+use crate::Allowance;
 use crate::approvals::Pending;
 use crate::output::SessionId;
 use crate::params::Intent;
@@ -142,8 +143,8 @@ pub struct Robot {
     /// It is under torque control, until it has been stopped and has settled.
     pub compliant: bool,
     pub parking: Parking,
-    /// When the rate limit has fully recovered.
-    pub allowance_ns: u64,
+    /// Of actions.
+    pub allowance: Allowance,
     pub running: Option<Running>,
     pub waiting: VecDeque<Job>,
 }
@@ -154,7 +155,8 @@ impl Robot {
     }
 
     pub fn bind(&mut self, holder: Option<SessionId>) {
-        (self.holder, self.allowance_ns, self.parking) = (holder, 0, Parking::Disarmed);
+        (self.holder, self.allowance, self.parking) =
+            (holder, Allowance::default(), Parking::Disarmed);
     }
 
     pub fn note_stop(&mut self, now_ns: u64) {

@@ -7,6 +7,7 @@
 
 mod actions;
 mod admission;
+mod allowance;
 mod approvals;
 pub mod audit;
 mod catalog;
@@ -36,6 +37,7 @@ mod task;
 mod telemetry;
 mod tick_frames;
 
+pub use allowance::Allowance;
 pub use catalog::{
     Channel, Embodiment, EmbodimentKind, HOME, Lockstep, OwnTokens, Profile, SafeState, Settings,
     TickAuthority, channels,
@@ -49,6 +51,7 @@ pub use sensors::{Feed, Sensor, Want, feeds};
 pub use streams::{Binding, ShmTicket};
 pub use task::Task;
 
+use awpd_proto::NS_PER_MS;
 use awpd_proto::webtransport::Fingerprints;
 use awpd_shm_layout::records::RobotState;
 use catalog::Catalog;
@@ -59,8 +62,6 @@ use session::Session;
 use snapshots::Snapshot;
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
-
-const NS_PER_MS: u64 = awpd_control::NS_PER_MS;
 
 /// Fills a buffer with unguessable bytes.
 pub type Entropy = Box<dyn FnMut(&mut [u8]) + Send>;

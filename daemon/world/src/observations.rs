@@ -130,7 +130,7 @@ impl Session {
             Err(Code::Forbidden.because(format_args!(
                 "{name} is outside this session's token, or its embodiment is not bound"
             )))
-        } else if !agent.consumes_modalities.iter().any(|consumed| consumed == modality) {
+        } else if !agent.consumes_modalities.contains(modality) {
             Err(Code::Forbidden
                 .because(format_args!("{name} is {modality}; list that in consumes_modalities")))
         } else {

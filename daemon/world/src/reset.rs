@@ -102,7 +102,7 @@ impl World {
         for index in 0..self.robots.len() {
             self.abort_all(index, Reason::WorldReset);
             let robot = &mut self.robots[index];
-            (robot.parking, robot.allowance_ns) = (Parking::Disarmed, 0);
+            (robot.parking, robot.allowance) = (Parking::Disarmed, Default::default());
         }
     }
 

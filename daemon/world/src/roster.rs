@@ -3,12 +3,12 @@
 use crate::output::{Output, SessionId};
 use crate::session::Session;
 use crate::{NS_PER_MS, World};
+use awpd_proto::close;
 use serde::{Deserialize, Serialize};
 use serde_json::json;
 use std::fmt;
 use std::net::IpAddr;
 
-const CLOSE_POLICY_VIOLATION: u16 = 1008;
 const TASK_CHARS_MAX: usize = 200;
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
@@ -89,7 +89,8 @@ impl World {
         if let Some(closing) =
             self.sessions.get_mut(&id).and_then(|session| session.closing.as_mut())
         {
-            closing.hang_up = Some((CLOSE_POLICY_VIOLATION, "an operator has kicked this session"));
+            closing.hang_up =
+                Some((close::POLICY_VIOLATION, "an operator has kicked this session"));
         }
         self.advance();
     }

@@ -109,7 +109,7 @@ impl World {
                 let (binding, connection) =
                     session.streams.carrier(channel.kind, session.connection)?;
                 let is_allowed = binding == Binding::Shm
-                    || session.sensor_bytes_paid_ns <= self.now_ns + BURST_NS;
+                    || session.sensor_allowance.wait_ns(self.now_ns, BURST_NS).is_none();
                 is_allowed.then(|| Want {
                     feed,
                     session: session.id,
@@ -170,8 +170,7 @@ impl World {
         match payload {
             None => session.note_sent(&header),
             Some(payload) => {
-                session.sensor_bytes_paid_ns = session.sensor_bytes_paid_ns.max(self.now_ns)
-                    + payload.len() as u64 * BYTE_COST_NS;
+                session.sensor_allowance.spend(self.now_ns, payload.len() as u64 * BYTE_COST_NS);
                 let class = Class::Sensor { payload_sha256 };
                 self.out.push(Output::Frame(
                     connection,

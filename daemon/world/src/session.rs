@@ -1,5 +1,6 @@
 //! One session: its grants, its clock, and its numbered statuses.
 
+use crate::Allowance;
 use crate::approvals::Standing;
 use crate::audit::{self, Direction};
 use crate::control::{Connection, Peer};
@@ -75,8 +76,8 @@ pub struct Session {
     /// The `seq` of each channel's last frame, which outlives a subscription.
     pub sent_seqs: BTreeMap<u16, u64>,
     pub streams: Streams,
-    /// Until when the sensors' frames sent over the network have used up its allowance.
-    pub sensor_bytes_paid_ns: u64,
+    /// For the sensors' frames that it is sent over the network.
+    pub sensor_allowance: Allowance,
 
     pub actions: HashMap<String, Action>,
     /// The robots for which it was told of a safe state, and not yet of its end.
@@ -110,7 +111,7 @@ impl Session {
             tick: None,
             tick_call: None,
             transfer: None,
-            sensor_bytes_paid_ns: 0,
+            sensor_allowance: Allowance::default(),
             suspended_wall_ns: 0,
             active: false,
             closing: None,

@@ -1,19 +1,18 @@
 //! A session's life after it has opened: suspend, resume and close.
 
 use crate::audit::{Body, Direction};
-use crate::control::{CLOSE_PROTOCOL_ERROR, Call, parse};
+use crate::control::{Call, parse};
 use crate::credentials::GRACE_NS;
 use crate::output::SessionId;
 use crate::outside::Outside;
 use crate::session::{Closing, Session};
 use crate::{AuditHealth, NS_PER_MS, World};
+use awpd_proto::close;
 use awpd_proto::lifecycle::Reason;
 use awpd_proto::messages::{Ping, Resume};
 use awpd_proto::rpc::{self, Code, Error};
 use serde_json::{Value, json};
 use subtle::ConstantTimeEq;
-
-const CLOSE_NORMAL: u16 = 1000;
 
 impl World {
     pub(crate) fn check_free_connection(&self, call: &Call) -> Result<(), Error> {
@@ -58,7 +57,7 @@ impl World {
         }
         let id = session.id;
         if let Some(old) = session.connection {
-            self.hang_up(old, CLOSE_NORMAL, "connection_replaced");
+            self.hang_up(old, close::NORMAL, "connection_replaced");
             self.suspend(id, "connection_replaced");
         }
         self.adopt(call, id);
@@ -115,7 +114,7 @@ impl World {
             return;
         };
         let hang_up = (reason == "protocol_error")
-            .then(|| (CLOSE_PROTOCOL_ERROR, Code::IntegerRange.message()));
+            .then(|| (close::PROTOCOL_ERROR, Code::IntegerRange.message()));
         session.closing = Some(Closing { reason, hang_up, requests: Vec::new() });
         self.record(id, Outside::Close);
         self.refuse_tick_call(id, &Code::SessionExpired.because("the session is closing"));

@@ -2,11 +2,11 @@
 
 use crate::audit::{Body, Direction, Payload};
 use crate::catalog::ChannelKind;
-use crate::control::CLOSE_PROTOCOL_ERROR;
 use crate::output::{ConnectionId, Order, Output, SessionId};
 use crate::params::{self, Intent};
 use crate::{Binding, NS_PER_MS, World};
 use awpd_control::stream::check_freshness;
+use awpd_proto::close;
 use awpd_proto::frame::{self, FrameError, Header};
 use awpd_proto::packed::{MAX_SETPOINT_BYTES, Refusal, Setpoint};
 use awpd_shm_layout::records::{Finding, Verdict};
@@ -27,7 +27,7 @@ impl World {
         );
         let reason =
             if error == FrameError::Malformed { "AWP_MALFORMED" } else { "AWP_INTEGER_RANGE" };
-        self.out.push(Output::Close(connection, CLOSE_PROTOCOL_ERROR, reason));
+        self.out.push(Output::Close(connection, close::PROTOCOL_ERROR, reason));
         self.lose_stream(connection);
         if error == FrameError::IntegerRange {
             self.begin_close(id, "protocol_error");

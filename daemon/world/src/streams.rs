@@ -5,13 +5,13 @@ use crate::catalog::ChannelKind;
 use crate::output::{ConnectionId, Output, SessionId};
 use crate::{Peer, World};
 use awpd_control::PERIOD_NS;
+use awpd_proto::close;
 use awpd_proto::frame::{self, Header};
 use awpd_proto::webtransport::{self, Fingerprints};
 use awpd_shm_layout::records::Grant;
 use awpd_shm_layout::{MAX_ATTACHMENTS, MAX_ROBOTS};
 use serde_json::{Value, json};
 
-const CLOSE_NORMAL: u16 = 1000;
 const NOT_IN_LOCKSTEP: &str = "lockstep drops no frame, so it offers only `ws` and `inline`";
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -185,7 +185,7 @@ impl World {
         };
         let before = routes(session);
         if let Route::Via(_, old) = std::mem::replace(session.streams.slot(binding), route) {
-            self.out.push(Output::Close(old, CLOSE_NORMAL, "stream ended"));
+            self.out.push(Output::Close(old, close::NORMAL, "stream ended"));
         }
         if let Some((ticket, since_ns)) =
             session.streams.ticket.take_if(|_| binding == Binding::Shm)

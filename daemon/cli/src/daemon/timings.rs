@@ -53,7 +53,10 @@ impl Timings {
             [&self.lateness, &self.work, &self.sense_to_act].map(|histogram| {
                 let [p50_us, p99_us, p999_us, max_us] = [0.5, 0.99, 0.999, 1.0]
                     .map(|share| histogram.value_at_quantile(share) as f64 / 1000.0);
-                Spread { count: histogram.len(), p50_us, p99_us, p999_us, max_us }
+                let bins = histogram.iter_log(Spread::FIRST_BIN_NS, 2.0);
+                let (count, histogram) =
+                    (histogram.len(), bins.map(|bin| bin.count_since_last_iteration()).collect());
+                Spread { count, p50_us, p99_us, p999_us, max_us, histogram }
             });
         status::Timing {
             lateness,

@@ -15,7 +15,7 @@ const LATENESS_MAX_US: f64 = 200.0;
 const LOOKS_PER_S: u64 = 10;
 
 /// Calls `look` ten times a second, under a progress bar.
-fn watch(seconds: u64, mut look: impl FnMut() -> anyhow::Result<()>) -> anyhow::Result<()> {
+pub fn watch(seconds: u64, mut look: impl FnMut() -> anyhow::Result<()>) -> anyhow::Result<()> {
     let style = ProgressStyle::with_template("measuring jitter {wide_bar} {eta}")?;
     let bar = ProgressBar::new(seconds * LOOKS_PER_S).with_style(style);
     (0..seconds * LOOKS_PER_S).progress_with(bar).try_for_each(|_| {

@@ -77,6 +77,14 @@ pub fn check(cpu: usize, missing: &[String], is_running: bool) -> Vec<Finding> {
             format!("run `cpupower --cpu {cpu} frequency-set --governor performance` at each boot"),
         ),
     );
+    let moves_pages =
+        setting("/proc/sys/vm/compact_unevictable_allowed").is_some_and(|it| it != "0");
+    let seen = if moves_pages { "may move locked pages" } else { "leaves locked pages in place" };
+    findings.push(Finding::new("memory", format!("the kernel {seen}")).unless(
+        !moves_pages,
+        Grade::Warning,
+        "set `vm.compact_unevictable_allowed = 0` in /etc/sysctl.d, as the package does",
+    ));
     if !is_running {
         let held = awpd_os::cpu::hold_wake_latency();
         let seen = held.as_ref().map_or_else(

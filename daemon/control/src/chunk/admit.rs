@@ -1,6 +1,6 @@
 //! Checks a chunk against the limits, and smooths it. This runs in the gateway.
 
-use crate::model::{Model, OnViolation};
+use crate::model::Model;
 use crate::plan::Unfollowable;
 use crate::{Joints, explain, steer};
 use awpd_shm_layout::records::{Finding, Verdict};
@@ -42,10 +42,7 @@ pub fn prepare(
     };
     let mut clamped = false;
     let mut over_limit = |index, verdict, finding: Option<Finding>| {
-        clamped |= finding.is_some();
-        finding
-            .filter(|_| model.on_violation == OnViolation::Reject)
-            .map_or(Ok(()), |finding| Err(refusal(index, verdict, &finding)))
+        model.on_violation.judge(finding, &mut clamped).map_err(|it| refusal(index, verdict, &it))
     };
 
     let current = ((past_s / points.dt_s).round() as usize).min(points.q.len() - 1);

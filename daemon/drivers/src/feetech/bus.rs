@@ -10,12 +10,16 @@ use std::time::Duration;
 const BAUD_RATE: u32 = 1_000_000;
 const STS3215: i32 = 777;
 const MODEL: usize = 3;
+/// The least goal that the servo follows, and then the greatest.
+const POSITION_LIMITS: usize = 9;
 const HOMING_OFFSET: usize = 31;
 const OPERATING_MODE: usize = 33;
 const TORQUE_ENABLE: u8 = 40;
 /// The goal's two bytes follow it.
 const ACCELERATION: u8 = 41;
 const ACCELERATION_MAX: u8 = 254;
+/// The goal's speed follows it. Zero, as after power-up, sets no limit on either.
+const GOAL_TIME: u8 = 44;
 /// From the position to the status.
 const PRESENT: u8 = 56;
 const PRESENT_BYTES: u8 = 10;
@@ -28,6 +32,8 @@ pub struct Bus {
     port: Box<dyn SerialPort>,
     protocol: DynamixelProtocolHandler,
     ids: Vec<u8>,
+    /// Each servo takes a goal beyond these for the nearer one.
+    pub goal_limits: Vec<[i32; 2]>,
 }
 
 pub struct Present {
@@ -62,7 +68,8 @@ impl Bus {
             ))
         })?;
         let ids = servos.iter().map(|servo| servo.entry.id).collect();
-        let mut bus = Self { port, protocol: DynamixelProtocolHandler::v1(), ids };
+        let mut bus =
+            Self { port, protocol: DynamixelProtocolHandler::v1(), ids, goal_limits: Vec::new() };
         for Servo { name, entry, .. } in servos {
             let mut tries = (0..SETUP_TRIES)
                 .map(|_| bus.protocol.read(&mut *bus.port, entry.id, 0, OPERATING_MODE as u8 + 1));
@@ -76,6 +83,13 @@ impl Bus {
             };
             let (model, offset) =
                 (signed(&memory[MODEL..], 15), signed(&memory[HOMING_OFFSET..], 11));
+            // With no limits it counts many turns, but is sent goals within one.
+            bus.goal_limits.push(
+                match [0, 2].map(|at| signed(&memory[POSITION_LIMITS + at..], 15)) {
+                    [0, 0] => [0, TICKS_PER_TURN - 1],
+                    [min, max] => [min, max.min(TICKS_PER_TURN - 1)],
+                },
+            );
             let why = match memory[OPERATING_MODE] {
                 _ if model != STS3215 => {
                     format!("is model {model}, and this driver knows the STS3215")
@@ -129,12 +143,14 @@ impl Bus {
         self.write(ACCELERATION, goals.map(|(place, ticks)| (place, row(ticks))))
     }
 
-    pub fn set_torque(
-        &mut self,
-        places: impl Iterator<Item = usize>,
-        is_on: bool,
-    ) -> io::Result<()> {
-        self.write(TORQUE_ENABLE, places.map(|place| (place, vec![is_on.into()])))
+    /// Also lifts a speed limit that another program has left, under which a stop would come late.
+    pub fn hold(&mut self, places: &[usize]) -> io::Result<()> {
+        self.write(GOAL_TIME, places.iter().map(|place| (*place, vec![0; 4])))?;
+        self.write(TORQUE_ENABLE, places.iter().map(|place| (*place, vec![1])))
+    }
+
+    pub fn go_limp(&mut self) -> io::Result<()> {
+        self.write(TORQUE_ENABLE, (0..self.ids.len()).map(|place| (place, vec![0])))
     }
 
     fn write(

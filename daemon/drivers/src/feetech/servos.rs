@@ -13,12 +13,13 @@ use std::ops::Range;
 use std::time::Duration;
 
 /// Each servo can have each of these.
-const TROUBLES: [&str; 5] = [
+const TROUBLES: [&str; 6] = [
     "is too hot; let it cool",
     "is overloaded; look for a collision, or lighten the load",
     "has too high or too low a voltage; check the supply",
     "has a fault in its encoder",
     "has turned past the end of its encoder's count; turn it back towards its middle",
+    "is beyond its own position limits; turn it back towards its middle",
 ];
 /// The status bits of the first four. Makers' tools differ on those of current and overload, so
 /// all four count.
@@ -26,6 +27,9 @@ const TROUBLE_BITS: [u8; 4] = [0x04, 0x78, 0x01, 0x02];
 const HOT: usize = 0;
 const OVERLOADED: usize = 1;
 const WRAPPED: usize = 4;
+const BEYOND_LIMITS: usize = 5;
+/// Half a degree: an arm that rests on its end stops reads a little past them.
+const LIMIT_SLACK_TICKS: i32 = 6;
 /// A hot servo must cool by this much.
 const COOLING_C: u8 = 10;
 /// A speed is taken over this many samples, since one tick in one period is 0.3 rad/s.
@@ -98,7 +102,7 @@ impl Servos {
         };
         match end {
             EndState::Hold => self.write_goals(),
-            EndState::TorqueOff => self.bus.set_torque(0..self.servos.len(), false),
+            EndState::TorqueOff => self.bus.go_limp(),
         }
     }
 
@@ -116,10 +120,8 @@ impl Servos {
         self.bus.write_goals(goals.iter().copied())?;
         // After the goal, or it would go to an old one.
         let places = goals.iter().map(|(place, _)| *place);
-        self.bus.set_torque(
-            places.filter(|place| !std::mem::replace(&mut self.is_holding[*place], true)),
-            true,
-        )
+        let limp = places.filter(|place| !std::mem::replace(&mut self.is_holding[*place], true));
+        self.bus.hold(&limp.collect::<Vec<_>>())
     }
 
     fn take(&mut self, present: &[Present]) {
@@ -156,7 +158,12 @@ impl Servos {
         let last = self.history.front().map(|(_, ticks)| ticks[place]);
         let mut flagged =
             (0..TROUBLE_BITS.len()).filter(|trouble| present.status & TROUBLE_BITS[*trouble] != 0);
+        let [min, max] = self.bus.goal_limits[place];
         match last {
+            // Taking hold there would send it to the limit at full speed.
+            None if (min - present.ticks).max(present.ticks - max) > LIMIT_SLACK_TICKS => {
+                Some(BEYOND_LIMITS)
+            }
             Some(last) if (present.ticks - last).abs() > TICKS_PER_TURN / 2 => Some(WRAPPED),
             _ if self.is_hot[place] => Some(HOT),
             // A gripper that holds an object is overloaded by design, and eases off by itself.

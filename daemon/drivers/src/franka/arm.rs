@@ -1,8 +1,8 @@
 //! The thread that talks to the arm.
 
-use super::JOINTS;
 use super::limits::Limits;
 use super::tracker::Tracker;
+use super::{JOINTS, read_state};
 use crate::bridge::{self, Bridge, Listener, Reporter, SILENT};
 use crate::options::Setup;
 use crate::{Command, Profile, Sample, Sensing};
@@ -113,7 +113,7 @@ impl Link {
     /// Until the daemon exits. An error means that the connection is lost.
     fn serve(&mut self, robot: Robot) -> FrankaResult<()> {
         while self.listener.end().is_none() {
-            let state = self.read(|| robot.read_once())?;
+            let state = read_state(&self.reporter, || robot.read_once())?;
             let has_paused = now_ns() >= self.faulted_ns + RECOVERY_PAUSE_NS;
             let is_settled = has_paused && joints(&state.dq).amax() < RESTING_RADPS;
             match fault_of(&state) {
@@ -146,7 +146,7 @@ impl Link {
         match outcome {
             Err(lost @ FrankaError::Network(_)) => return Err(lost),
             Err(_) => {
-                let state = self.read(|| robot.read_once())?;
+                let state = read_state(&self.reporter, || robot.read_once())?;
                 self.fail(fault_of(&state).unwrap_or(NOT_READY));
             }
             Ok(()) => {}
@@ -159,7 +159,7 @@ impl Link {
         let (limits, mut tracker, mut is_ending) = (Limits::of(robot), Tracker::default(), false);
         self.robot_time_ms = u64::MAX;
         loop {
-            let (state, _) = self.read(|| control.read_once())?;
+            let (state, _) = read_state(&self.reporter, || control.read_once())?;
             let wanted = match self.exchange(&state) {
                 Answer::Command(command) if command.torque_nm().is_none() && !is_ending => {
                     Some(command)
@@ -182,7 +182,7 @@ impl Link {
         let max_rates = MAX_TORQUE_RATE.map(|rate| 0.95 * rate);
         self.robot_time_ms = u64::MAX;
         loop {
-            let (state, _) = self.read(|| control.read_once())?;
+            let (state, _) = read_state(&self.reporter, || control.read_once())?;
             let wanted_nm = match self.exchange(&state) {
                 Answer::Command(command) => command.torque_nm().copied(),
                 Answer::Late => continue,
@@ -198,18 +198,6 @@ impl Link {
                 &wanted_nm,
                 &state.tau_J_d,
             )?))?;
-        }
-    }
-
-    /// Goes on past a datagram that is no state.
-    fn read<T>(&self, mut read: impl FnMut() -> FrankaResult<T>) -> FrankaResult<T> {
-        loop {
-            match read() {
-                Err(FrankaError::Protocol(why)) if why.contains("object size") => {
-                    self.reporter.health().count_corrupt()
-                }
-                outcome => return outcome,
-            }
         }
     }
 

@@ -1,6 +1,6 @@
 //! The Franka Hand. It follows no stream: it is told where its command is going, and goes there.
 
-use super::Options;
+use super::{Options, read_state};
 use crate::bridge::{self, Bridge, Listener, Reporter, SILENT};
 use crate::{Profile, Sample, Sensing};
 use awpd_control::model::{Jaw, Joint, Model};
@@ -109,7 +109,7 @@ impl Hand {
     fn report(&self, reporter: &mut Reporter) {
         let (jaw, mut last) = (self.settings.jaw, None::<Sample>);
         while !self.is_over.load(Relaxed) {
-            let Ok(state) = self.gripper.read_once() else {
+            let Ok(state) = read_state(reporter, || self.gripper.read_once()) else {
                 self.is_over.store(true, Relaxed);
                 return reporter.fault(SILENT);
             };

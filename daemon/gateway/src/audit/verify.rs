@@ -4,6 +4,7 @@ use super::Source;
 use super::record::{FORMAT_VERSION, close_line, sha256};
 use super::source::Segment;
 use anyhow::{Context, anyhow, ensure};
+use awpd_proto::rpc::{MAX_VALUES, has_more_values};
 use serde::Deserialize;
 use serde_json::Value;
 use std::fs::File;
@@ -12,6 +13,9 @@ use std::path::Path;
 
 /// Above any record, the longest of which is a sensor's frame of 32 MiB in base64.
 const LINE_BYTES_MAX: u64 = 48 << 20;
+
+/// A message's, and then some for its record.
+const LINE_VALUES_MAX: usize = MAX_VALUES + 100;
 
 /// A chain that holds.
 #[derive(Debug, Default)]
@@ -61,10 +65,17 @@ pub fn read<R: Read>(
 pub fn header(source: &Source) -> anyhow::Result<Value> {
     let Segment { path, file, .. } = source.segments()?.next().context("it has no file")??;
     let mut line = Vec::new();
-    let read =
-        BufReader::new(plain(&path, file)?.take(LINE_BYTES_MAX)).read_until(b'\n', &mut line);
-    let header = read.map_err(anyhow::Error::from).and_then(|_| Ok(serde_json::from_slice(&line)?));
+    let read = read_line(&mut BufReader::new(plain(&path, file)?), &mut line);
+    let header = read.and_then(|()| Ok(serde_json::from_slice(&line)?));
     header.with_context(|| format!("{}, line 1: this is no audit log's header", path.display()))
+}
+
+fn read_line(reader: &mut impl BufRead, line: &mut Vec<u8>) -> anyhow::Result<()> {
+    line.clear();
+    let count = reader.take(LINE_BYTES_MAX).read_until(b'\n', line)?;
+    ensure!((count as u64) < LINE_BYTES_MAX, "the line is too long");
+    ensure!(!has_more_values(line, LINE_VALUES_MAX), "the line has too many values");
+    Ok(())
 }
 
 fn plain<'r>(path: &Path, content: impl Read + 'r) -> std::io::Result<Box<dyn Read + 'r>> {
@@ -96,12 +107,7 @@ impl<V: FnMut(&str, &[u8]) -> anyhow::Result<()>> Checker<V> {
         let (mut reader, mut line) = (BufReader::with_capacity(1 << 16, content), Vec::new());
         for number in 1_u64.. {
             let place = || format!("{}, line {number}", path.display());
-            line.clear();
-            reader
-                .by_ref()
-                .take(LINE_BYTES_MAX)
-                .read_until(b'\n', &mut line)
-                .with_context(place)?;
+            read_line(&mut reader, &mut line).with_context(place)?;
             let Some(record) = line.strip_suffix(b"\n") else {
                 ensure!(number > 1, "{}: the header is missing", place());
                 ensure!(
@@ -109,7 +115,6 @@ impl<V: FnMut(&str, &[u8]) -> anyhow::Result<()>> Checker<V> {
                     "{}: text follows the close record",
                     place()
                 );
-                ensure!((line.len() as u64) < LINE_BYTES_MAX, "{}: the line is too long", place());
                 self.torn = !line.is_empty();
                 break;
             };

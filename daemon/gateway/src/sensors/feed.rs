@@ -4,6 +4,7 @@ use super::{Counter, Order, Report};
 use awpd_bus::{Bus, ImageFormat, Layout, Sample, Subscriber};
 use awpd_os::clock::now_ns;
 use awpd_os::lock;
+use awpd_proto::NS_PER_MS;
 use awpd_proto::frame::MAX_OVERHEAD_BYTES;
 use awpd_world::audit::Kept;
 use awpd_world::{Feed, Sensor, Want};
@@ -20,7 +21,6 @@ const LOOK_INTERVAL: Duration = Duration::from_millis(10);
 const IDLE_LOOK_INTERVAL: Duration = Duration::from_millis(100);
 const IDLE_AFTER_NS: u64 = 1000 * NS_PER_MS;
 const RETRY_INTERVAL: Duration = Duration::from_millis(500);
-const NS_PER_MS: u64 = 1_000_000;
 
 pub struct Worker {
     pub index: usize,

@@ -1,0 +1,31 @@
+"""How cost grows with the work, on each path that no row covers. It prints Markdown tables."""
+
+import sys
+
+from . import cycle, offline, paths
+
+TABLES = {
+    "robots": cycle.robots,
+    "joints": cycle.joints,
+    "observers": cycle.observers,
+    "gateway": cycle.gateway,
+    "chunks": paths.chunks,
+    "bindings": paths.bindings,
+    "clients": paths.clients,
+    "start-up": offline.start_up,
+    "logs": offline.logs,
+}
+
+names = sys.argv[1:] or list(TABLES)
+if unknown := set(names) - set(TABLES):
+    sys.exit(f"there is no table {min(unknown)!r}; choose from {', '.join(TABLES)}")
+for name in names:
+    for index, row in enumerate(TABLES[name]()):
+        if index == 0:
+            print(f"\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
+        cells = (
+            f"{cell:.3g}" if isinstance(cell, float) and cell < 100 else cell
+            for cell in row.values()
+        )
+        texts = (f"{cell:.0f}" if isinstance(cell, float) else str(cell) for cell in cells)
+        print(f"| {' | '.join(texts)} |", flush=True)

@@ -4,6 +4,7 @@ import contextlib
 import json
 import time
 from collections.abc import Callable
+from statistics import median
 from typing import Any
 
 from harness.agent import BINDINGS, Agent, websocket
@@ -76,24 +77,44 @@ def observers() -> Rows:
         yield from (observed(binding, rate_hz, count) for count in (1, 8, 32))
 
 
+def come_and_go(daemon: Any) -> Row:
+    def visit() -> None:
+        for binding in BINDINGS:
+            Agent(daemon).open(None).use(binding).close()
+
+    return figures(daemon, visit)
+
+
+def flooded(daemon: Any) -> Row:
+    # A notification gets no answer, so nothing but the daemon holds the sender up.
+    text = json.dumps({"jsonrpc": "2.0", "method": "obs.report", "params": {}}).encode()
+    burst = (bytes([0x81, 0x80 | len(text), 0, 0, 0, 0]) + text) * 100
+    flooders = [websocket(daemon.url, daemon.token) for _ in range(64)]
+
+    def flood() -> None:
+        for flooder in flooders:
+            flooder.socket.sendall(burst)
+
+    return figures(daemon, flood)
+
+
+def beside_a_busy_core(daemon: Any) -> Row:
+    """What any load does to this machine, to compare the others with."""
+    return figures(daemon, lambda: sum(range(10_000)))
+
+
 def gateway() -> Rows:
-    with new_daemon("[safety]\nstream_watchdog_ms = 2000") as daemon:
-        start_policy(daemon.start())
-        yield {"The gateway is": "idle", **figures(daemon)}
-
-        def come_and_go() -> None:
-            for binding in BINDINGS:
-                Agent(daemon).open(None).use(binding).close()
-
-        yield {"The gateway is": "opening and closing sessions", **figures(daemon, come_and_go)}
-
-        # A notification gets no answer, so nothing but the daemon's own limit holds the sender up.
-        text = json.dumps({"jsonrpc": "2.0", "method": "obs.report", "params": {}}).encode()
-        burst = (bytes([0x81, 0x80 | len(text), 0, 0, 0, 0]) + text) * 100
-        flooders = [websocket(daemon.url, daemon.token) for _ in range(64)]
-
-        def flood() -> None:
-            for flooder in flooders:
-                flooder.socket.sendall(burst)
-
-        yield {"The gateway is": "flooded on 64 connections", **figures(daemon, flood)}
+    loads: dict[str, Callable[[Any], Row]] = {
+        "idle": figures,
+        "idle, beside a busy process": beside_a_busy_core,
+        "opening and closing sessions": come_and_go,
+        "flooded on 64 connections": flooded,
+    }
+    runs: dict[str, list[Row]] = {name: [] for name in loads}
+    for name, load in 3 * list(loads.items()):
+        with new_daemon("safety.stream_watchdog_ms = 2000") as daemon:
+            start_policy(daemon.start())
+            runs[name].append(load(daemon))
+    for name, rows in runs.items():
+        medians = {key: median(float(row[key]) for row in rows) for key in rows[0]}
+        yield {"The gateway is": name, **medians}

@@ -9,7 +9,7 @@ from typing import Any
 from harness.agent import Agent
 
 from .cycle import arms
-from .rig import Row, Rows, new_daemon, start_policy
+from .rig import Row, Rows, new_daemon, start_policy, stop_policies
 
 EPISODE_S = 12
 
@@ -46,6 +46,7 @@ def logs() -> Rows:
         with new_daemon("audit.payloads = true") as daemon:
             start_policy(daemon.start())
             time.sleep(seconds)
+            stop_policies(daemon)
             daemon.terminate()
             row: Row = {"Seconds at 1 kHz": seconds}
             for name, command in {

@@ -35,6 +35,7 @@ def new_daemon(config: str = "") -> Iterator[Any]:
         try:
             yield daemon
         finally:
+            stop_policies(daemon)
             daemon.destroy()
 
 
@@ -45,6 +46,11 @@ def start_policy(daemon: Any, arm: str = "arm_01") -> subprocess.Popen[bytes]:
     if not (policy.stdout and policy.stdout.readline()):
         raise RuntimeError("the policy did not start")
     return policy
+
+
+def stop_policies(daemon: Any) -> None:
+    for policy in daemon.sensors:
+        policy.kill()
 
 
 def cpu_s(pid: int) -> float:

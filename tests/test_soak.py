@@ -48,6 +48,7 @@ def locked_pages_may_have_moved():
 def archived_mb_per_hour(daemon, session):
     """For each 3.6 million cycles."""
     segments = list((daemon.audit_dir / "archive" / session).glob("*.zst"))[:10]
+    assert segments, "soak for at least a minute, so that a segment is compressed"
     cycles = 0
     for path in segments:
         with zstandard.open(path) as segment:
@@ -106,10 +107,10 @@ def test_nothing_grows_the_loop_takes_no_page_fault_and_no_record_is_lost(new_da
         assert int(found[2]) == last_seqs.get(found[1], 0) + 1
         last_seqs[found[1]] = int(found[2])
     print(f"{len(sizes_mib)} visits; MiB {early} then {late}; {faults} faults; frames {last_seqs}")
+    assert (late - early < GROWTH_MAX_MIB).all()
     print(f"{(disk_mb := archived_mb_per_hour(daemon, session['id'])):.0f} MB an hour")
     assert disk_mb < 600
     assert max(last_seqs.values()) > 500 * SECONDS
-    assert (late - early < GROWTH_MAX_MIB).all()
     if faults and (moved or not status["realtime"]):
         why = "page faults were not judged: run as root, with vm.compact_unevictable_allowed = 0"
         warnings.warn(why, stacklevel=1)

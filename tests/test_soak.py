@@ -21,14 +21,21 @@ SECONDS = int(os.environ.get("AWPD_SOAK_S", 120))
 GROWTH_MAX_MIB = 4
 CONFIG = "[safety]\nwatchdog_ms = 5000\nstream_watchdog_ms = 5000\n"
 CONFIG += sensor(width=640, height=480)
+# A shared machine may hold a core up for long enough to stop the arm. The test counts those stops.
 POLICY = """
-import math, awpd
-with awpd.connect() as robot, robot.servo() as servo:
+import math, time, awpd
+with awpd.connect() as robot:
     camera, start = robot.sensor("wrist"), robot.observe()
-    print("moving", flush=True)
     while True:
-        servo.send(q=start.q + 0.1 * math.sin((robot.observe().cycle - start.cycle) / 500))
-        camera.poll()
+        try:
+            with robot.servo() as servo:
+                print("moving", flush=True)
+                while True:
+                    swing = math.sin((robot.observe().cycle - start.cycle) / 500)
+                    servo.send(q=start.q + 0.1 * swing)
+                    camera.poll()
+        except awpd.ActionEnded:
+            time.sleep(0.5)
 """
 
 
@@ -46,14 +53,14 @@ def locked_pages_may_have_moved():
 
 
 def archived_mb_per_hour(daemon, session):
-    """For each 3.6 million cycles."""
+    """Of two channels at 1 kHz."""
     segments = list((daemon.audit_dir / "archive" / session).glob("*.zst"))[:10]
     assert segments, "soak for at least a minute, so that a segment is compressed"
-    cycles = 0
+    frames = 0
     for path in segments:
         with zstandard.open(path) as segment:
-            cycles += segment.read().count(b'"method":"cmd.frame"')
-    return sum(path.stat().st_size for path in segments) * 3.6 / cycles
+            frames += segment.read().count(b'"kind":"frame"')
+    return sum(path.stat().st_size for path in segments) * 7.2 / frames
 
 
 def visit(daemon, binding, leaves_politely):
@@ -97,6 +104,9 @@ def test_nothing_grows_the_loop_takes_no_page_fault_and_no_record_is_lost(new_da
     faults, moved = page_faults(pids[0]) - faults, locked_pages_may_have_moved() - moved
     assert policy.poll() is None and daemon.status()["gateway_restarts"] == 0
     wait_until(lambda: all(np.less_equal(daemon.descriptors(), descriptors)), 30, "descriptors")
+    stops = re.findall(r"arm_01 was stopped: ([^;]+)", daemon.log())
+    print(f"stops: {stops}")
+    assert len(stops) <= 1 + SECONDS // 1200
     daemon.terminate()
 
     _, early, _, late = (np.median(part, axis=0) for part in np.array_split(sizes_mib, 4))

@@ -108,8 +108,9 @@ fn compress(plain: &Path, gauges: &Gauges) -> io::Result<()> {
         File::options().write(true).create(true).truncate(true).mode(0o640).open(&partial)?;
     let mut encoder = zstd::Encoder::new(target, ZSTD_LEVEL)?;
     encoder.include_checksum(true)?;
-    // Short matches inside hashes cost more than they save.
+    // Short or distant matches inside hashes cost more than they save.
     encoder.set_parameter(zstd::zstd_safe::CParameter::MinMatch(7))?;
+    encoder.set_parameter(zstd::zstd_safe::CParameter::HashLog(10))?;
     let plain_bytes = io::copy(&mut File::open(plain)?, &mut encoder)?;
     let target = encoder.finish()?;
     // Retention goes by this.

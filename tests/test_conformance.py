@@ -14,10 +14,11 @@ from harness.daemon import AWPD
 
 TOOLS = Path(sys.executable).parent
 
+# The suite is silent while it validates a manifest, which takes it 0.4 s of a core.
 SHORT_TIMERS = """
 profile = "core"
 [safety]
-watchdog_ms = 800
+watchdog_ms = 1100
 max_duration_ms = 10000
 approval_timeout_ms = 2000
 [sessions]

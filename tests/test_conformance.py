@@ -6,7 +6,6 @@ import shlex
 import subprocess
 import sys
 import tarfile
-from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
 import pytest
@@ -14,7 +13,8 @@ from harness.daemon import AWPD
 
 TOOLS = Path(sys.executable).parent
 
-# The suite is silent while it validates a manifest, which takes it 0.4 s of a core.
+# The suite is silent while it validates a manifest, which takes it 0.4 s of a core. Two runs
+# side by side can double that, and trip the watchdog.
 SHORT_TIMERS = """
 profile = "core"
 [safety]
@@ -86,16 +86,17 @@ def run_suite(daemon, fixture, claimed, *options, untested=()):
 
 
 @pytest.mark.timeout(600)
-def test_streaming_has_nothing_failed_and_leaves_only_what_the_suite_has_no_test_for(new_daemon):
-    core = new_daemon(SHORT_TIMERS + SHARED_GRIPPER).start()
-    robotics = new_daemon(SHORT_TIMERS + "[[robot]]\nenvelope.max_force_n = 40").start()
-    # Both mostly wait.
-    with ThreadPoolExecutor() as beside:
-        other = beside.submit(run_suite, core, features_fixture(), STREAMING)
-        untested = ["AWP-ROB-001", "AWP-ROB-005", "AWP-ROB-006", "AWP-ROB-007"]
-        claimed, profile = "Core World + robotics", ["--profile", "robotics"]
-        run_suite(robotics, own_fixture(robotics), claimed, *profile, untested=untested)
-        other.result()
+def test_streaming_has_nothing_failed_or_untested(new_daemon):
+    run_suite(new_daemon(SHORT_TIMERS + SHARED_GRIPPER).start(), features_fixture(), STREAMING)
+
+
+@pytest.mark.slow
+@pytest.mark.timeout(600)
+def test_the_robotics_profile_leaves_only_what_the_suite_has_no_test_for(new_daemon):
+    daemon = new_daemon(SHORT_TIMERS + "[[robot]]\nenvelope.max_force_n = 40").start()
+    untested = ["AWP-ROB-001", "AWP-ROB-005", "AWP-ROB-006", "AWP-ROB-007"]
+    claimed, profile = "Core World + robotics", ["--profile", "robotics"]
+    run_suite(daemon, own_fixture(daemon), claimed, *profile, untested=untested)
 
 
 @pytest.mark.timeout(600)

@@ -44,14 +44,13 @@ def refusal(agent, method, params, id=None):
     return error.value.data["detail"]
 
 
-def is_hung_up_on(link, start):
+def assert_hangs_up(link, start):
     """Sends without end."""
     link.settimeout(20)
     with timed(start[:20]), link, pytest.raises(ConnectionError):
         link.sendall(start)
         for _ in range(10_000):
             link.sendall(b"x" * 65536)
-    return True
 
 
 def test_control_messages(capped):
@@ -82,9 +81,9 @@ def test_a_chunk(new_daemon):
 
 def test_messages_and_requests_without_end(capped):
     url = urlsplit(capped.url)
-    assert is_hung_up_on(create_connection((url.hostname, url.port)), b"GET / HTTP/1.1\r\nX: ")
+    assert_hangs_up(create_connection((url.hostname, url.port)), b"GET / HTTP/1.1\r\nX: ")
     for path in ("agents/shm.sock", "operator.sock"):
-        assert is_hung_up_on(shm.connect(capped.state_dir / path), struct.pack("<I", HUGE))
+        assert_hangs_up(shm.connect(capped.state_dir / path), struct.pack("<I", HUGE))
     socket = websocket(capped.url, capped.token)
     with timed("fragments"), pytest.raises(ConnectionClosed):
         socket.send("x" * 65536 for _ in range(10_000))

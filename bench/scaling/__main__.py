@@ -16,6 +16,13 @@ TABLES = {
     "logs": offline.logs,
 }
 
+
+def cell_text(value: str | float) -> str:
+    if not isinstance(value, float):
+        return str(value)
+    return f"{value:.3g}" if value < 100 else f"{value:.0f}"
+
+
 names = sys.argv[1:] or list(TABLES)
 if unknown := set(names) - set(TABLES):
     sys.exit(f"there is no table {min(unknown)!r}; choose from {', '.join(TABLES)}")
@@ -23,9 +30,4 @@ for name in names:
     for index, row in enumerate(TABLES[name]()):
         if index == 0:
             print(f"\n| {' | '.join(row)} |\n{'|---' * len(row)}|")
-        cells = (
-            f"{cell:.3g}" if isinstance(cell, float) and cell < 100 else cell
-            for cell in row.values()
-        )
-        texts = (f"{cell:.0f}" if isinstance(cell, float) else str(cell) for cell in cells)
-        print(f"| {' | '.join(texts)} |", flush=True)
+        print(f"| {' | '.join(map(cell_text, row.values()))} |", flush=True)

@@ -39,13 +39,12 @@ def new_daemon(config: str = "") -> Iterator[Any]:
             daemon.destroy()
 
 
-def start_policy(daemon: Any, arm: str = "arm_01") -> subprocess.Popen[bytes]:
+def start_policy(daemon: Any, arm: str = "arm_01") -> None:
     command = [sys.executable, "-c", POLICY, arm]
     policy = subprocess.Popen(command, env=environment(daemon), stdout=subprocess.PIPE)
     daemon.sensors.append(policy)
     if not (policy.stdout and policy.stdout.readline()):
         raise RuntimeError("the policy did not start")
-    return policy
 
 
 def stop_policies(daemon: Any) -> None:

@@ -1,13 +1,13 @@
 //! `stalled-camera`: the control channel's ping while a subscriber has stopped reading a camera.
 
 use crate::agent::{call, connect, initialize};
-use crate::daemon::{launch, resident_kib};
+use crate::daemon::resident_kib;
 use crate::process::{Cores, CpuMeter};
 use crate::row::{Figures, Row, histogram};
+use crate::world::World;
 use crate::{RUN_S, RUNS, camera};
 use anyhow::Context;
 use awpd_os::clock::now_ns;
-use serde::Deserialize;
 use serde_json::json;
 use std::time::{Duration, Instant};
 
@@ -38,12 +38,9 @@ pub fn measure(cores: Cores) -> anyhow::Result<Row> {
 
 /// The session that pings is the one that has stalled, with the camera both raw and as JPEG.
 fn run(cores: Cores, has_camera: bool) -> anyhow::Result<(Figures, f64)> {
-    let dir = tempfile::tempdir()?;
-    let (_daemon, status) =
-        launch(cores, dir.path(), if has_camera { camera::CONFIG } else { "" })?;
-    let _camera = has_camera.then(|| camera::start(cores, dir.path())).transpose()?;
-    let control =
-        &mut connect(&status["url"], &std::fs::read_to_string(dir.path().join("agent.token"))?)?;
+    let world = World::awpd(cores, if has_camera { camera::CONFIG } else { "" })?;
+    let _camera = has_camera.then(|| camera::start(cores, world.dir.path())).transpose()?;
+    let control = &mut world.connect()?;
     initialize(control, &["image/raw", "image/jpeg"])?;
     let ready =
         call(control, "session.open", json!({"mode": "streaming", "embodiment": "arm_01"}))?;
@@ -65,8 +62,7 @@ fn run(cores: Cores, has_camera: bool) -> anyhow::Result<(Figures, f64)> {
     }
     std::thread::sleep(SETTLE);
 
-    let gateway = u32::deserialize(&status["gateway_pid"])?;
-    let (meter, before_kib) = (CpuMeter::start(gateway, None), resident_kib(gateway));
+    let (meter, before_kib) = (CpuMeter::start(world.pid, None), resident_kib(world.pid));
     let (began, mut pings_ns) = (Instant::now(), histogram());
     while began.elapsed().as_secs() < RUN_S {
         std::thread::sleep(PING_INTERVAL);
@@ -74,6 +70,6 @@ fn run(cores: Cores, has_camera: bool) -> anyhow::Result<(Figures, f64)> {
         call(control, "ping", json!({"origin_ns": 0}))?;
         pings_ns.saturating_record(now_ns() - sent_ns);
     }
-    let grown_kib = resident_kib(gateway).zip(before_kib).map(|(after, before)| after - before);
+    let grown_kib = resident_kib(world.pid).zip(before_kib).map(|(after, before)| after - before);
     Ok((Figures::of(&pings_ns, Some(meter.percent())), grown_kib.context("the gateway has gone")?))
 }

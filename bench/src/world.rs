@@ -1,4 +1,4 @@
-//! awpd or awp-sim, for the rows that drive both through the same client.
+//! awpd or awp-sim, for the rows that drive one over a WebSocket.
 
 use crate::agent::{Socket, connect};
 use crate::daemon::launch;
@@ -17,7 +17,7 @@ pub struct World {
     /// Of the process that serves the connections.
     pub pid: u32,
     _process: Running,
-    _dir: TempDir,
+    pub dir: TempDir,
 }
 
 impl World {
@@ -29,7 +29,7 @@ impl World {
             token: std::fs::read_to_string(dir.path().join("agent.token"))?,
             pid: u32::deserialize(&status["gateway_pid"])?,
             _process: process,
-            _dir: dir,
+            dir,
         })
     }
 
@@ -41,7 +41,7 @@ impl World {
         command.arg("--audit-dir").arg(dir.path()).args(options).stderr(Stdio::null());
         let process = Running::start(&mut command)?;
         let (url, pid) = (json!(format!("ws://127.0.0.1:{port}")), process.0.id());
-        let world = Self { url, token: token.into(), pid, _process: process, _dir: dir };
+        let world = Self { url, token: token.into(), pid, _process: process, dir };
         let attempt = |_| {
             std::thread::sleep(Duration::from_millis(50));
             world.connect().ok()

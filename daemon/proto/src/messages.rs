@@ -1,9 +1,10 @@
 //! The params and results of AWP's methods. Unknown fields are ignored, as AWP requires.
 
 use crate::lifecycle::{Reason, State};
+use serde::de::IgnoredAny;
 use serde::{Deserialize, Serialize};
 use serde_json::{Map, Value};
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 
 #[derive(Deserialize)]
 pub struct Initialize {
@@ -162,7 +163,8 @@ pub struct Submit {
     pub action_id: String,
     #[serde(rename = "type")]
     pub kind: String,
-    pub params: Map<String, Value>,
+    /// Only its being an object is checked here. The action's type reads it in place.
+    pub params: BTreeMap<String, IgnoredAny>,
     pub embodiment_id: Option<String>,
     pub preempt: Option<Preempt>,
     pub deadline_ms: Option<std::num::NonZeroU64>,

@@ -36,9 +36,10 @@ impl World {
         if !(1..=128).contains(&submit.action_id.chars().count()) {
             return Err(Code::Malformed.because("action_id must have 1 to 128 characters"));
         }
-        let (session, digest) = (&self.sessions[&id], content_digest(params));
+        // The digest copies the content, so a submission that is refused gets none.
+        let (session, digest) = (&self.sessions[&id], || content_digest(params));
         if let Some(known) = session.actions.get(&submit.action_id) {
-            if known.digest != digest {
+            if known.digest != digest() {
                 return Err(Code::ActionIdConflict
                     .because("this action_id has other content; use a new id"));
             }
@@ -107,7 +108,7 @@ impl World {
         if policy.supersedes() && !is_pending {
             self.cancel_waiting(robot, Reason::Superseded);
         }
-        self.admit(call, id, robot, job, digest, standing);
+        self.admit(call, id, robot, job, digest(), standing);
         if is_pending {
             self.number();
             self.request_approval(robot, &approval_id);

@@ -3,7 +3,6 @@
 import contextlib
 import json
 import struct
-import subprocess
 import time
 from socket import create_connection
 from urllib.parse import urlsplit
@@ -11,7 +10,7 @@ from urllib.parse import urlsplit
 import pytest
 from harness import shm
 from harness.agent import Agent, AwpError, pose, websocket
-from harness.daemon import AWPD, MEMORY_CAP, mock_config, sensor, wait_until
+from harness.daemon import MEMORY_CAP, awpd, mock_config, sensor, wait_until
 from harness.rigs import ROBOTS, example
 from harness.webtransport import WebTransport
 from websockets.exceptions import ConnectionClosed
@@ -181,9 +180,7 @@ def chain(count, name="j"):
 
 def complaint(*args):
     with timed(args[0]):
-        done = subprocess.run(
-            [*MEMORY_CAP, AWPD, *args], capture_output=True, text=True, timeout=60
-        )
+        done = awpd(*args, check=False, wrapper=MEMORY_CAP)
     assert done.returncode == 1, done.stderr
     return done.stderr
 

@@ -40,6 +40,45 @@ def test_a_seed_decides_the_noise_and_the_wall_clock_decides_nothing(daemon):
     assert 0 < np.abs(other[:, 2:9] - first[:, 2:9]).max() <= 0.001
 
 
+def eventful_run(daemon, seed):
+    random, seen = np.random.default_rng(seed), []
+    with connect(daemon, gripper=True) as robot:
+        obs = robot.reset(seed=1)
+        snapshot = robot.snapshot()
+
+        def blink_estop():
+            for order, name in [("estop", "e_stop_engaged"), ("release", "e_stop_released")]:
+                daemon.command(order)
+                wait_until(lambda name=name: name in [it.name for it in robot.take_events()])
+
+        def chunk():
+            swing = np.outer(np.arange(30), random.uniform(-0.002, 0.002, 7))
+            robot.follow_chunk(obs.commanded_q + swing, 0.02, obs, gripper=[random.random()] * 30)
+
+        events = [
+            chunk,
+            lambda: robot.move_joints(LOW + random.uniform(-0.1, 0.1, 7), wait=False),
+            lambda: daemon.command("disturb", "--joint", "shoulder_yaw", "--by", "0.01"),
+            lambda: robot.restore(snapshot),
+            robot.snapshot,
+            robot.stop,
+            blink_estop,
+        ]
+        for event in random.permutation(events * 3):
+            for act in (events[random.integers(2)], event):
+                act()
+                for _ in range(random.integers(3, 6)):
+                    obs = robot.tick(int(random.integers(1, 3)))
+                    seen.append([obs.cycle, obs.gripper, *obs.q, *obs.dq, *obs.commanded_q])
+    return seen
+
+
+def test_ticks_that_were_run_ahead_are_those_that_were_not(new_daemon):
+    # With a tape, none is.
+    plain, taped = (new_daemon(config(audit=it)).start() for it in ("", "payloads = true"))
+    assert eventful_run(plain, 5) == eventful_run(taped, 5)
+
+
 def test_a_reset_goes_to_a_named_state_and_names_the_others(daemon):
     with connect(daemon) as robot:
         assert robot.reset("low").q.tolist() == LOW

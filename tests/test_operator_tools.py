@@ -201,6 +201,13 @@ def test_doctor_asks_a_running_daemon(new_daemon):
     assert "would disturb its robots" in daemon.command("measure", check=False).stderr
 
 
+def test_no_second_loop_starts_beside_hardware(new_daemon, tmp_path):
+    daemon, config = new_daemon(mock_config("hardware = true")).start(), tmp_path / "empty.toml"
+    config.touch()
+    for command in (["demo"], ["evidence", "--config", config]):
+        assert "would disturb its robots" in daemon.command(*command, check=False).stderr
+
+
 def test_measure_ends_in_a_table_and_a_plot_of_every_cycle(tmp_path):
     table, plot = awpd("measure", "--seconds", 1, "--state-dir", tmp_path).stdout.split("up to µs")
     rows = re.findall(r"^(lateness|work|sense to act)(?: +[\d.]+){4}$", table, re.M)

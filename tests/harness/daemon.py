@@ -34,8 +34,9 @@ def is_readable(file, timeout_s):
     return bool(watch.poll(None if timeout_s is None else timeout_s * 1000))
 
 
-def awpd(*args, check=True):
-    done = subprocess.run([AWPD, *map(str, args)], capture_output=True, text=True, timeout=60)
+def awpd(*args, check=True, wrapper=()):
+    command = [*wrapper, AWPD, *map(str, args)]
+    done = subprocess.run(command, capture_output=True, text=True, timeout=60)
     assert not check or done.returncode == 0, done.stderr
     return done
 

@@ -133,7 +133,7 @@ impl Action<'_> {
 
     /// The submission, short of its id and its basis. JSON has no NaN, so values are checked here.
     pub(crate) fn submission(self, arm: &Arm) -> Result<Value, Error> {
-        let of = |q: &[f64], sliding: bool| -> Vec<f64> {
+        let of = |q: &[f64], sliding: bool| -> Value {
             arm.joints
                 .iter()
                 .zip(arm.order.for_wire(q, &mut [0.0; MAX_JOINTS]))
@@ -166,11 +166,12 @@ impl Action<'_> {
                         .pack(arm, gripper.and_then(|grips| grips.get(index).copied()));
                     checked.map_err(|why| Error::Invalid(format!("point {index}: {why}")))?;
                 }
-                let [q_rad, q_m] = [false, true].map(|sliding| {
-                    points.clone().map(|point| of(point, sliding)).collect::<Vec<_>>()
-                });
-                let mut params =
-                    json!({"q_rad": q_rad, "q_m": q_m, "dt_ms": dt.as_secs_f64() * 1000.0});
+                let rows = |sliding| points.clone().map(|point| of(point, sliding)).collect();
+                let mut params = json!({"dt_ms": dt.as_secs_f64() * 1000.0});
+                params["q_rad"] = rows(false);
+                if !arm.sliding_joints.is_empty() {
+                    params["q_m"] = rows(true);
+                }
                 gripper.into_iter().for_each(|grips| params["gripper"] = grips.into());
                 submission["preempt"] = if blend { "blend" } else { "replace" }.into();
                 ("follow_chunk", params)

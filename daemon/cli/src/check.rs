@@ -7,9 +7,8 @@ use awpd_control::explain;
 use awpd_control::model::{Follower, Joint, Model};
 use awpd_world::Embodiment;
 
-pub fn show(config: &Config) -> anyhow::Result<()> {
-    for robot in &config.robots {
-        let Embodiment { id, model, max_action_rate_hz, simulated, .. } = &robot.embodiment;
+pub fn show(Config { world, network, .. }: &Config) -> anyhow::Result<()> {
+    for Embodiment { id, model, max_action_rate_hz, simulated, .. } in &world.embodiments {
         say(format!("{id}: {}", if *simulated { "simulated" } else { "hardware" }))?;
         let titles = ["min", "max", "velocity", "accel", "jerk", "tracking", "home"];
         table(model, titles, |index, joint| {
@@ -55,28 +54,27 @@ pub fn show(config: &Config) -> anyhow::Result<()> {
         }
         model.notes.iter().try_for_each(|note| say(format!("  note: {note}")))?;
     }
-    for feed in awpd_world::feeds(&config.sensors) {
-        let sensor = &config.sensors[feed.sensor];
+    for feed in awpd_world::feeds(&world.sensors) {
+        let sensor = &world.sensors[feed.sensor];
         say(format!(
             "{}: {} at {} Hz, lost after {} ms",
             feed.name, feed.layout, sensor.rate_hz, sensor.stale_after_ms
         ))?;
     }
-    let network = &config.network;
     say(format!(
         "listens on {}, {} TLS",
         std::net::SocketAddr::new(network.address, network.port),
         if network.tls { "with" } else { "without" }
     ))?;
-    if let Some(lockstep) = config.lockstep {
+    if let Some(lockstep) = world.lockstep {
         let authority = serde_json::json!(lockstep.authority);
         return say(format!("lockstep: {} ms a tick, by {authority}", lockstep.tick_ms));
     }
     say(format!(
         "watchdogs: session {} ms, stream {} ms; safe state {}",
-        config.watchdog_ms,
-        config.stream_watchdog_ms,
-        serde_json::json!(config.safe_state)
+        world.watchdog_ms,
+        world.stream_watchdog_ms,
+        serde_json::json!(world.safe_state)
     ))
 }
 

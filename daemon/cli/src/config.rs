@@ -9,16 +9,16 @@ mod values;
 
 pub use access::Access;
 pub use network::NetworkConfig;
-pub use robot::{DEFAULT_WIDTH_M, RobotConfig};
+pub use robot::{Connection, DEFAULT_WIDTH_M};
 
 use anyhow::{Context, anyhow, ensure};
 use awpd_proto::messages::TimeModel;
 use awpd_rt::Scheduling;
 use awpd_shm_layout::MAX_ROBOTS;
 use awpd_shm_layout::arena::Stepper;
-use awpd_world::{Lockstep, OwnTokens, Profile, SafeState, Sensor, Settings, TickAuthority};
+use awpd_world::{Lockstep, OwnTokens, Profile, SafeState, Settings, TickAuthority};
 use network::NetworkTable;
-use robot::RobotTable;
+use robot::{RobotConfig, RobotTable};
 use serde::Deserialize;
 use std::fmt::Display;
 use std::io::Read;
@@ -35,17 +35,10 @@ const DAY_MS: u64 = 86_400_000;
 
 /// A config that has passed every check.
 pub struct Config {
-    pub profile: Profile,
-    pub lockstep: Option<Lockstep>,
-    pub records_payloads: bool,
-    pub safe_state: SafeState,
-    pub requires_approval: Vec<String>,
-    pub approval_timeout_ms: u64,
-    pub watchdog_ms: u64,
-    pub stream_watchdog_ms: u64,
-    pub max_duration_ms: u64,
-    pub heartbeat_interval_ms: u64,
-    pub reconnect_window_ms: u64,
+    /// With neither tokens nor a socket.
+    pub world: Settings,
+    /// One for each of the world's embodiments.
+    pub connections: Vec<Connection>,
     pub network: NetworkConfig,
     pub access: Access,
     pub priority: u8,
@@ -53,9 +46,6 @@ pub struct Config {
     pub audit_min_free_bytes: u64,
     pub audit_segment_bytes: u64,
     pub audit_keep_bytes: Option<u64>,
-    /// Arms and grippers, in the order of their lanes.
-    pub robots: Vec<RobotConfig>,
-    pub sensors: Vec<Sensor>,
     pub tap_rate_hz: Option<f64>,
 }
 
@@ -150,27 +140,6 @@ pub fn read_text(path: &Path) -> anyhow::Result<String> {
 }
 
 impl Config {
-    /// With neither tokens nor a socket.
-    pub fn world(&self) -> Settings {
-        Settings {
-            profile: self.profile,
-            lockstep: self.lockstep,
-            records_payloads: self.records_payloads,
-            tokens: OwnTokens::default(),
-            safe_state: self.safe_state,
-            requires_approval: self.requires_approval.clone(),
-            approval_timeout_ms: self.approval_timeout_ms,
-            watchdog_ms: self.watchdog_ms,
-            stream_watchdog_ms: self.stream_watchdog_ms,
-            max_duration_ms: self.max_duration_ms,
-            heartbeat_interval_ms: self.heartbeat_interval_ms,
-            reconnect_window_ms: self.reconnect_window_ms,
-            sensors: self.sensors.clone(),
-            shm_socket: String::new(),
-            embodiments: self.robots.iter().map(|robot| robot.embodiment.clone()).collect(),
-        }
-    }
-
     pub fn scheduling(&self) -> Scheduling {
         Scheduling {
             priority: self.priority,
@@ -225,7 +194,7 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
     }
     let mode = mode.filter(|mode| *mode.get_ref() == TimeModel::Lockstep);
     if let Some(mode) = &mode {
-        let mut drivers = robots.iter().filter_map(|robot| robot.driver.as_ref());
+        let mut drivers = robots.iter().filter_map(|robot| robot.connection.driver.as_ref());
         if !drivers.all(|driver| matches!(driver, awpd_drivers::Options::Sim(_)))
             || !sensor.is_empty()
         {
@@ -262,7 +231,10 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
     {
         model.parks_as_safe_state = safety.safe_state == SafeState::Park && lockstep.is_none();
     }
-    Ok(Config {
+    let sensors = sensor::resolve(source, &sensor, &robots)?;
+    let (embodiments, connections) =
+        robots.into_iter().map(|it| (it.embodiment, it.connection)).unzip();
+    let world = Settings {
         lockstep,
         records_payloads: audit.payloads,
         safe_state: safety.safe_state,
@@ -276,15 +248,21 @@ fn parse(source: &Source) -> anyhow::Result<Config> {
         max_duration_ms: safety.max_duration_ms.map_or(30_000, |ms| ms.0),
         heartbeat_interval_ms: sessions.heartbeat_interval_ms.map_or(5000, |ms| ms.0),
         reconnect_window_ms: sessions.reconnect_window_ms.map_or(30_000, |ms| ms.get_ref().0),
+        embodiments,
+        sensors,
+        tokens: OwnTokens::default(),
+        shm_socket: String::new(),
+    };
+    Ok(Config {
+        world,
+        connections,
         network: network::resolve(source, network)?,
         access: access::resolve(source, access)?,
-        sensors: sensor::resolve(source, &sensor, &robots)?,
         tap_rate_hz: tap.map(|tap| tap.rate_hz.map_or(100.0, |rate| rate.0)),
         priority: realtime.priority.map_or(80, |priority| priority.0 as u8),
         cpu: realtime.cpu.map(|cpu| cpu.0 as usize),
         audit_min_free_bytes: audit.min_free_mb.map_or(256, |mb| mb.0) * 1_000_000,
         audit_segment_bytes: audit.segment_mb.map_or(32, |mb| mb.0) * 1_000_000,
         audit_keep_bytes: audit.keep_mb.map(|mb| mb.0 * 1_000_000),
-        robots,
     })
 }

@@ -4,6 +4,8 @@ mod attachments;
 mod latch;
 mod metrics;
 mod operator_server;
+mod overview;
+mod privileges;
 mod recorder;
 mod robots;
 mod signals;
@@ -12,6 +14,7 @@ mod supervisor;
 mod timings;
 mod watchdog;
 
+pub use privileges::missing as missing_privileges;
 pub use signals::catch as catch_estop_signals;
 pub use state_dir::{AUDIT_DIR, create_once};
 pub use timings::Timings;
@@ -26,11 +29,11 @@ use awpd_gateway::link::{Network, Setup};
 use awpd_os::lock;
 use awpd_os::mapping::Mapping;
 use awpd_os::paths;
-use awpd_rt::{Engine, Orders, Ports, Prepared, Privileges, Scheduling};
+use awpd_rt::{Engine, Orders, Ports, Prepared};
 use awpd_shm_layout::arena::Arena;
 use awpd_world::OwnTokens;
 use latch::Latch;
-use operator_server::Overview;
+use overview::Overview;
 use state_dir::StateDir;
 use std::io;
 use std::net::{SocketAddr, TcpListener, UdpSocket};
@@ -49,7 +52,7 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     let state =
         StateDir::claim(state_dir).with_context(|| format!("state directory {state_dir:?}"))?;
     let scheduling = config.scheduling();
-    let is_real_time = config.lockstep.is_none();
+    let is_real_time = config.world.lockstep.is_none();
     if is_real_time {
         awpd_os::cpu::keep_off(scheduling.cpu)?;
     }
@@ -64,17 +67,16 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     let (arena, arena_fd) = Mapping::<Arena>::create("awpd-arena")?;
     let arena = Arc::new(arena);
 
-    let robots = robots::connect(&mut config.robots, &state.path, scheduling)?;
+    let robots = robots::connect(&mut config, &state.path)?;
     let healths = robots.iter().map(|robot| robot.driver.health()).collect();
     let (
         engine,
         Ports { new_attachments, disturbances, mut retired_attachments, mut timings, traces },
-    ) = Engine::new(robots, awpd_offline::rules(&config.world()), arena.clone(), orders.clone());
-    let embodiments = config.robots.iter().map(|robot| robot.embodiment.clone()).collect();
+    ) = Engine::new(robots, awpd_offline::rules(&config.world), arena.clone(), orders.clone());
     let prepared = Prepared::new(engine, scheduling)?;
     let privileges = prepared.privileges;
     if is_real_time {
-        check_privileges(&config, privileges, scheduling)?;
+        privileges::check(&config.world.embodiments, privileges, scheduling)?;
     }
     // Without it, waking from a deep sleep state adds tens of microseconds.
     let _wake_latency = awpd_os::cpu::hold_wake_latency();
@@ -82,8 +84,11 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     let setup = gateway_setup(&config, &state, address);
     let [control, shm] = state.open_to_agents(config.access)?;
     let operators = state.open_to_operators(config.access.operators_gid)?;
-    let (recorder, stops) =
-        recorder::start(traces, embodiments, state.path.join(crate::flights::DIR))?;
+    let (recorder, stops) = recorder::start(
+        traces,
+        config.world.embodiments.clone(),
+        state.path.join(crate::flights::DIR),
+    )?;
     let attacher = Attacher::new(new_attachments, privileges, scheduling);
     let overview = Arc::new(Overview {
         network: setup.network.clone(),
@@ -139,14 +144,14 @@ pub fn run(state_dir: &Path, mut config: Config, port: Option<u16>) -> anyhow::R
     let engine = real_time.join().ok().context("the real-time thread panicked")?;
     let closed: Vec<_> = engine
         .into_drivers()
-        .zip(&config.robots)
-        .map(|(driver, robot)| driver.close(robot.on_exit))
+        .zip(&config.connections)
+        .map(|(driver, connection)| driver.close(connection.on_exit))
         .collect();
     overview.latch.persist();
     let flushed = supervisor.finish();
     let _ = recorder.join();
     // Opening the bus frees the gateway's part of it.
-    if (!config.sensors.is_empty() || config.tap_rate_hz.is_some())
+    if (!config.world.sensors.is_empty() || config.tap_rate_hz.is_some())
         && let Err(error) = awpd_bus::Bus::open(Some(&state.path))
     {
         tracing::warn!("{error}");
@@ -225,53 +230,6 @@ fn offer(world: &awpd_world::Settings) -> Offer {
     }
 }
 
-/// Each missing privilege, with the remedy for a shell, systemd and Docker.
-pub fn missing_privileges(
-    privileges: Privileges,
-    Scheduling { priority, cpu }: Scheduling,
-) -> Vec<String> {
-    let remedies = [
-        (privileges.priority, format!(
-            "real-time priority is missing: in a shell, allow `ulimit -r {priority}` (rtprio in /etc/security/limits.conf); \
-             under systemd, set LimitRTPRIO={priority}; in Docker, add --ulimit rtprio={priority} --cap-add SYS_NICE"
-        )),
-        (privileges.memory_locked,
-            "locked memory is missing: in a shell, allow `ulimit -l unlimited` (memlock in /etc/security/limits.conf); \
-             under systemd, set LimitMEMLOCK=infinity; in Docker, add --ulimit memlock=-1".into()),
-        (privileges.pinned, format!(
-            "pinning to CPU {cpu} is missing: set realtime.cpu to a core that `taskset` allows in a shell, \
-             AllowedCPUs= under systemd, or --cpuset-cpus in Docker"
-        )),
-    ];
-    remedies.into_iter().filter(|(granted, _)| !granted).map(|(_, remedy)| remedy).collect()
-}
-
-fn check_privileges(
-    config: &Config,
-    privileges: Privileges,
-    scheduling: Scheduling,
-) -> anyhow::Result<()> {
-    let missing = missing_privileges(privileges, scheduling);
-    if let Some(robot) =
-        config.robots.iter().find(|robot| !robot.embodiment.simulated && !missing.is_empty())
-    {
-        bail!(
-            "{} is hardware, and was sent no command, because\n- {}",
-            robot.embodiment.id,
-            missing.join("\n- ")
-        );
-    }
-    if config.robots.iter().any(|robot| !robot.embodiment.simulated)
-        && !awpd_gateway::can_be_confined()
-    {
-        tracing::warn!(
-            "this kernel has no Landlock, so nothing keeps the gateway from the robots' devices"
-        );
-    }
-    missing.iter().for_each(|missing| tracing::warn!("{missing}"));
-    Ok(())
-}
-
 fn gateway_setup(config: &Config, state: &StateDir, address: SocketAddr) -> Setup {
     Setup {
         world: awpd_world::Settings {
@@ -285,7 +243,7 @@ fn gateway_setup(config: &Config, state: &StateDir, address: SocketAddr) -> Setu
                 .join(paths::SHM_SOCKET)
                 .display()
                 .to_string(),
-            ..config.world()
+            ..config.world.clone()
         },
         audit: awpd_gateway::audit::Settings {
             dir: state.path.join(AUDIT_DIR),

@@ -15,8 +15,8 @@ const UPRIGHT: [f64; 4] = [0.0, 0.0, 0.0, 1.0];
 /// The policy's last line, after which it is killed.
 const CRUISING: &str = "the tip is cruising at 0.3 m/s";
 
-pub fn run() -> anyhow::Result<()> {
-    let (mut daemon, status) = ScratchDaemon::start(None)?;
+pub fn run(state_dir: &Path) -> anyhow::Result<()> {
+    let (mut daemon, status) = ScratchDaemon::start(state_dir, None)?;
     let state_dir = &daemon.state_dir().to_owned();
     say(format!("daemon   a simulated seven-joint arm at 1 kHz, process {}", status.rt_pid))?;
     status.missing.iter().try_for_each(|missing| say(format!("         {missing}")))?;

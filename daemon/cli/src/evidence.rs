@@ -40,15 +40,15 @@ pub fn run(
         Ok(())
     };
     let scratch = (config.is_some() || !operator::is_running(state_dir)).then(|| {
-        for robot in config::load(config.as_deref())?.robots {
+        for robot in config::load(config.as_deref())?.world.embodiments {
             // A daemon of our own would not know of the e-stop in the real state directory.
             ensure!(
-                robot.embodiment.simulated,
+                robot.simulated,
                 "{} is hardware; start `awpd run` for it, and leave --config out",
-                robot.embodiment.id
+                robot.id
             );
         }
-        ScratchDaemon::start(config.as_deref())
+        ScratchDaemon::start(state_dir, config.as_deref())
     });
     let scratch = scratch.transpose()?;
     let state_dir = scratch.as_ref().map_or(state_dir, |(daemon, _)| daemon.state_dir());

@@ -155,7 +155,7 @@ fn run(Cli { state_dir, command }: Cli) -> anyhow::Result<()> {
         Command::Run { config, port } => {
             daemon::run(&state_dir, config::load(config.as_deref())?, port)
         }
-        Command::Demo => demo::run(),
+        Command::Demo => demo::run(&state_dir),
         Command::Status { json, reset_timing } => {
             status::show(&operator::status(&state_dir, reset_timing)?, json)
         }

@@ -18,10 +18,10 @@ pub struct Arguments {
 
 pub fn run(state_dir: &Path, Arguments { seconds }: Arguments) -> anyhow::Result<()> {
     ensure!(
-        operator::status(state_dir, false).is_err(),
+        !operator::is_running(state_dir),
         "a daemon is running, and a second loop would disturb its robots; stop it, or read `awpd status`"
     );
-    let (mut daemon, status) = ScratchDaemon::start(None)?;
+    let (mut daemon, status) = ScratchDaemon::start(state_dir, None)?;
     status.missing.iter().try_for_each(say)?;
     let scratch_dir = &daemon.state_dir().to_owned();
     let mut policy = Guarded(scratch::command("measure-policy", scratch_dir).spawn()?);

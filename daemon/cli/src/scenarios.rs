@@ -39,7 +39,7 @@ pub fn run(Arguments { names, list, out }: Arguments) -> anyhow::Result<()> {
             .with_context(|| format!("cannot write in {dir:?}")),
         None => Ok(()),
     };
-    let (settings, mut report, mut failures) = (config::load(None)?.world(), Vec::new(), 0);
+    let (settings, mut report, mut failures) = (config::load(None)?.world, Vec::new(), 0);
     for scenario in chosen {
         let (name, (outcome, trace)) = (scenario.name, scenario.run(settings.clone())?);
         let (passed, why) = (outcome.is_ok(), outcome.err().map(|error| format!("{error:#}")));

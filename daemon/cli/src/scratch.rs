@@ -47,7 +47,14 @@ pub fn wait_for(state_dir: &Path, wanted: impl Fn(&Status) -> bool) -> anyhow::R
 }
 
 impl ScratchDaemon {
-    pub fn start(config: Option<&Path>) -> anyhow::Result<(Self, Status)> {
+    /// Refuses while the daemon in `beside` has hardware, whose loop may share a core with this one.
+    pub fn start(beside: &Path, config: Option<&Path>) -> anyhow::Result<(Self, Status)> {
+        ensure!(
+            operator::offer(beside)
+                .ok()
+                .is_none_or(|it| it.embodiments.iter().all(|it| it.simulated)),
+            "a daemon is running with hardware, and a second loop would disturb its robots; stop it first"
+        );
         let dir = tempfile::Builder::new().prefix("awpd-").tempdir()?;
         let mut run = command("run", dir.path());
         run.args(["--port", "0"])

@@ -1,5 +1,6 @@
 //! Forward kinematics of a serial chain.
 
+use crate::lanes::Lanes;
 use crate::trig::{LANES, sin_cos};
 use crate::{Joints, MAX_JOINTS, Vector3};
 use nalgebra::{IsometryMatrix3, Matrix3, Rotation3, SMatrix, Translation3};
@@ -9,41 +10,79 @@ pub type Pose = IsometryMatrix3<f64>;
 /// Maps joint velocities to the tip's linear (rows 0 to 2) and angular velocity.
 pub type Jacobian = SMatrix<f64, 6, MAX_JOINTS>;
 
-/// One joint, with its frame turned so that it moves about or along z.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Segment {
-    /// From the previous joint's moving frame, or the base, to this joint's frame at zero.
-    pub origin: Pose,
+/// A rotation in one plane.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+struct Turn {
+    sin: f64,
+    cos: f64,
+}
+
+impl Turn {
+    #[inline]
+    fn about_z(self, v: Vector3) -> Vector3 {
+        Vector3::new(self.cos * v.x - self.sin * v.y, self.sin * v.x + self.cos * v.y, v.z)
+    }
+
+    #[inline]
+    fn about_x(self, v: Vector3) -> Vector3 {
+        Vector3::new(v.x, self.cos * v.y - self.sin * v.z, self.sin * v.y + self.cos * v.z)
+    }
+
+    /// Where two axes of a frame end up, when it is turned about its third.
+    #[inline]
+    fn of_axes(self, first: Vector3, second: Vector3) -> (Vector3, Vector3) {
+        (first * self.cos + second * self.sin, second * self.cos - first * self.sin)
+    }
+}
+
+/// What moves a segment about or along its z axis.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
+pub struct Actuation {
     pub sliding: bool,
     /// Its position is `gain * q[joint] + offset`, which covers a joint that mimics another.
     pub joint: usize,
     pub gain: f64,
     pub offset: f64,
-    /// The link that it moves, and the turn from its moving frame to that link's.
-    pub link: String,
-    pub to_link: Rotation3<f64>,
 }
 
-impl Segment {
+impl Actuation {
     #[inline]
-    fn rate(&self, dq: &Joints) -> f64 {
-        self.gain * dq[self.joint % MAX_JOINTS]
+    fn rate<const N: usize>(&self, dq: &Lanes<N>) -> f64 {
+        self.gain * dq[self.joint % N]
     }
 
     #[inline]
-    fn position(&self, q: &Joints) -> f64 {
+    fn position<const N: usize>(&self, q: &Lanes<N>) -> f64 {
         self.rate(q) + self.offset
     }
 }
 
-/// The sine and cosine of each segment's position.
+/// One joint. From the frame before it: shift, tilt about x, turn about z, and then move.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Segment {
+    pub shift_m: Vector3,
+    tilt: Turn,
+    turn_rad: f64,
+    pub actuation: Actuation,
+    /// The link that it moves, and the turn from its moving frame to that link's.
+    pub link: String,
+    to_link: Rotation3<f64>,
+}
+
+/// The sine and cosine of each segment's whole turn about z.
 #[inline]
-fn turns(batch: &[Segment], q: &Joints) -> ([f64; LANES], [f64; LANES]) {
-    sin_cos(&std::array::from_fn(|lane| batch.get(lane).map_or(0.0, |it| it.position(q))))
+fn turns<const N: usize>(batch: &[Segment], q: &Lanes<N>) -> ([f64; LANES], [f64; LANES]) {
+    let mut angles_rad = [0.0; LANES];
+    for (angle_rad, Segment { turn_rad, actuation, .. }) in angles_rad.iter_mut().zip(batch) {
+        *angle_rad = turn_rad + if actuation.sliding { 0.0 } else { actuation.position(q) };
+    }
+    sin_cos(&angles_rad)
 }
 
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Chain {
+    /// About the base's z, before the first segment.
+    heading: Turn,
     pub segments: Vec<Segment>,
     /// From the last joint's moving frame to the tip.
     pub tool: Pose,
@@ -57,78 +96,142 @@ pub struct Tip {
 }
 
 impl Chain {
-    /// The cheapest question to ask: it carries two vectors from tip to base, and no rotation.
-    pub fn tip(&self, q: &Joints, dq: &Joints) -> Tip {
+    /// With no joint yet, and its tip at `tool`.
+    pub(crate) fn new(tool: Pose) -> Self {
+        Self { heading: Turn { sin: 0.0, cos: 1.0 }, segments: Vec::new(), tool }
+    }
+
+    /// Adds a joint at the tip, whose axis is z after `to_axis`. The tip becomes its `link`.
+    ///
+    /// Any rotation is one about z, one about x and one about z. The first joins the turn of the
+    /// joint before, and the last this joint's own, so only the tilt costs anything in a cycle.
+    pub(crate) fn push(&mut self, to_axis: Rotation3<f64>, actuation: Actuation, link: String) {
+        let origin = self.tool * to_axis;
+        let axis = origin.rotation * Vector3::z();
+        let lead_rad = if axis.x == 0.0 { 0.0 } else { libm::atan(-axis.x / axis.y) };
+        let undo_lead = Rotation3::new(Vector3::z() * -lead_rad);
+        match self.segments.last_mut() {
+            Some(last) => {
+                last.turn_rad += lead_rad;
+                last.to_link = undo_lead * last.to_link;
+            }
+            None => (self.heading.sin, self.heading.cos) = libm::sincos(lead_rad),
+        }
+        let (rest, to_link) = ((undo_lead * origin.rotation).into_inner(), to_axis.inverse());
+        self.segments.push(Segment {
+            shift_m: undo_lead * origin.translation.vector,
+            tilt: Turn { sin: -rest.m23, cos: rest.m33 },
+            turn_rad: libm::atan2(-rest.m12, rest.m11),
+            actuation,
+            link,
+            to_link,
+        });
+        self.tool = Pose::identity() * to_link;
+    }
+
+    /// Where the first joint is.
+    pub(crate) fn root_m(&self) -> Vector3 {
+        self.heading.about_z(self.segments.first().map(|it| it.shift_m).unwrap_or_default())
+    }
+
+    /// Carries the tip, and `directions` with it, from the last joint's frame to the base.
+    #[inline]
+    fn carry<const N: usize, const K: usize>(
+        &self,
+        q: &Lanes<N>,
+        dq: &Lanes<N>,
+        directions: &mut [Vector3; K],
+    ) -> Tip {
         let (mut p, mut v) = (self.tool.translation.vector, Vector3::zeros());
         for batch in self.segments.rchunks(LANES) {
-            let (sines, cosines) = turns(batch, q);
-            for (segment, (sin, cos)) in batch.iter().zip(sines.iter().zip(&cosines)).rev() {
-                let dq = segment.rate(dq);
-                if segment.sliding {
-                    p.z += segment.position(q);
-                    v.z += dq;
+            let (sines, cosines) = &turns(batch, q);
+            for lane in (0..batch.len().min(LANES)).rev() {
+                let Segment { shift_m, tilt, actuation, .. } = &batch[lane];
+                let (turn, rate) =
+                    (Turn { sin: sines[lane], cos: cosines[lane] }, actuation.rate(dq));
+                if actuation.sliding {
+                    (p.z, v.z) = (p.z + actuation.position(q), v.z + rate);
                 } else {
-                    (p.x, p.y) = (cos * p.x - sin * p.y, sin * p.x + cos * p.y);
-                    (v.x, v.y) =
-                        (cos * v.x - sin * v.y - dq * p.y, sin * v.x + cos * v.y + dq * p.x);
+                    (v.x, v.y) = (v.x - rate * p.y, v.y + rate * p.x);
                 }
-                p = segment.origin.rotation * p + segment.origin.translation.vector;
-                v = segment.origin.rotation * v;
+                let carried = |vector| tilt.about_x(turn.about_z(vector));
+                (p, v) = (carried(p) + shift_m, carried(v));
+                directions.iter_mut().for_each(|direction| *direction = carried(*direction));
             }
         }
-        Tip { p_m: p, v_mps: v }
+        directions.iter_mut().for_each(|direction| *direction = self.heading.about_z(*direction));
+        Tip { p_m: self.heading.about_z(p), v_mps: self.heading.about_z(v) }
+    }
+
+    /// The cheapest question to ask.
+    pub fn tip<const N: usize>(&self, q: &Lanes<N>, dq: &Lanes<N>) -> Tip {
+        self.carry(q, dq, &mut [])
     }
 
     pub fn position(&self, q: &Joints) -> Vector3 {
         self.tip(q, &Joints::zeros()).p_m
     }
 
-    /// The tip's pose, and the Jacobian there.
-    pub fn pose_and_jacobian(&self, q: &Joints) -> (Pose, Jacobian) {
-        let (mut rotation, mut position) = (Matrix3::identity(), Vector3::zeros());
-        let mut axes = [(position, position); 2 * MAX_JOINTS];
-        for (batch, axes) in self.segments.chunks(LANES).zip(axes.chunks_mut(LANES)) {
-            let (sines, cosines) = turns(batch, q);
-            for ((segment, axis), (&sin, &cos)) in
-                batch.iter().zip(axes).zip(sines.iter().zip(&cosines))
-            {
-                position += rotation * segment.origin.translation.vector;
-                rotation *= segment.origin.rotation.matrix();
-                *axis = (rotation.column(2).into_owned(), position);
-                if segment.sliding {
-                    position += axis.0 * segment.position(q);
-                } else {
-                    let (x, y) = (rotation.column(0).into_owned(), rotation.column(1).into_owned());
-                    rotation.set_column(0, &(x * cos + y * sin));
-                    rotation.set_column(1, &(y * cos - x * sin));
+    /// The tip's pose, and its linear velocity.
+    pub fn pose_and_velocity(&self, q: &Joints, dq: &Joints) -> (Pose, Vector3) {
+        let mut axes = [0, 1].map(|axis| self.tool.rotation.matrix().column(axis).into_owned());
+        let Tip { p_m, v_mps } = self.carry(q, dq, &mut axes);
+        let [x, y] = axes;
+        (Pose::from_parts(p_m.into(), Rotation3::from_basis_unchecked(&[x, y, x.cross(&y)])), v_mps)
+    }
+
+    /// Goes from the base to the tip, and gives `visit` each segment's moving frame.
+    #[inline]
+    fn walk(&self, q: &Joints, mut visit: impl FnMut(&Segment, &Pose)) -> Pose {
+        let (mut x, mut y) = self.heading.of_axes(Vector3::x(), Vector3::y());
+        let (mut z, mut position) = (Vector3::z(), Vector3::zeros());
+        let frame = |position: Vector3, axes: [Vector3; 3]| {
+            let rotation = Rotation3::from_matrix_unchecked(Matrix3::from_columns(&axes));
+            Pose::from_parts(Translation3::from(position), rotation)
+        };
+        for batch in self.segments.chunks(LANES) {
+            let (sines, cosines) = &turns(batch, q);
+            for (segment, (&sin, &cos)) in batch.iter().zip(sines.iter().zip(cosines)) {
+                let Segment { shift_m, tilt, actuation, .. } = segment;
+                position += x * shift_m.x + y * shift_m.y + z * shift_m.z;
+                (y, z) = tilt.of_axes(y, z);
+                (x, y) = Turn { sin, cos }.of_axes(x, y);
+                if actuation.sliding {
+                    position += z * actuation.position(q);
                 }
+                visit(segment, &frame(position, [x, y, z]));
             }
         }
-        let rotation = Rotation3::from_matrix_unchecked(rotation);
-        let pose = Pose::from_parts(Translation3::from(position), rotation) * self.tool;
+        frame(position, [x, y, z]) * self.tool
+    }
+
+    /// The tip's pose, and the Jacobian there.
+    pub fn pose_and_jacobian(&self, q: &Joints) -> (Pose, Jacobian) {
         let mut jacobian = Jacobian::zeros();
-        for (segment, (axis, origin)) in self.segments.iter().zip(&axes) {
-            let (axis, lever) = (axis * segment.gain, pose.translation.vector - origin);
-            let (linear, angular) =
-                if segment.sliding { (axis, Vector3::zeros()) } else { (axis.cross(&lever), axis) };
-            let mut column = jacobian.column_mut(segment.joint % MAX_JOINTS);
-            column += crate::ik::twist(&linear, &angular);
+        // First of a point at the base's origin, as the tip is not known yet.
+        let pose = self.walk(q, |Segment { actuation, .. }, frame| {
+            let axis = frame.rotation.matrix().column(2) * actuation.gain;
+            let mut column = jacobian.column_mut(actuation.joint % MAX_JOINTS);
+            column += match actuation.sliding {
+                true => crate::ik::twist(&axis, &Vector3::zeros()),
+                false => crate::ik::twist(&frame.translation.vector.cross(&axis), &axis),
+            };
+        });
+        for mut column in jacobian.column_iter_mut() {
+            let carried = column.fixed_rows::<3>(3).cross(&pose.translation.vector);
+            column += crate::ik::twist(&carried, &Vector3::zeros());
         }
         (pose, jacobian)
     }
 
-    /// Each moving link, with its pose in the one before it; the first's is in the base.
-    pub fn link_poses(&self, q: &Joints) -> impl Iterator<Item = (&str, Pose)> {
-        self.segments.iter().scan(Rotation3::identity(), |previous, segment| {
-            let along = Vector3::z() * segment.position(q);
-            let motion = if segment.sliding {
-                Pose::new(along, Vector3::zeros())
-            } else {
-                Pose::rotation(along)
-            };
-            let from_link = std::mem::replace(previous, segment.to_link).inverse();
-            Some((segment.link.as_str(), from_link * segment.origin * motion * segment.to_link))
-        })
+    /// Each moving link's pose in the one before it; the first's is in the base.
+    pub fn link_poses(&self, q: &Joints) -> Vec<Pose> {
+        let (mut poses, mut previous) = (Vec::new(), Pose::identity());
+        self.walk(q, |segment, frame| {
+            let pose = frame * segment.to_link;
+            poses.push(std::mem::replace(&mut previous, pose).inv_mul(&pose));
+        });
+        poses
     }
 }
 

@@ -15,6 +15,7 @@ const BLEND_BANDWIDTH_RADPS: f64 = 20.0;
 /// A last point that a wall's standoff keeps this far away counts as reached.
 const NEAR_ENOUGH: f64 = 0.01;
 
+#[derive(Clone)]
 pub(crate) struct Chunk {
     pub curve: Curve,
     /// The gripper's opening at each knot, or none. It never grows past its first capacity.
@@ -50,7 +51,7 @@ impl Chunk {
 }
 
 /// Plays one chunk until the next one starts, and comes to rest on the last point of the last.
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Player {
     playing: Chunk,
     pub next: Chunk,

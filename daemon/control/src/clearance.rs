@@ -6,9 +6,9 @@
 
 use crate::chain::Tip;
 use crate::envelope::Envelope;
-use crate::model::{Guard, Model};
+use crate::lanes::{Lanes, dot, greater, resized, within};
+use crate::model::{Guard, Joint, Rates};
 use crate::stop::{Motion, Phase, ROUNDING, Stop};
-use crate::{Joints, MAX_JOINTS};
 use arrayvec::ArrayVec;
 
 /// Forward kinematics that one check may run, which bounds the cycle's work.
@@ -16,32 +16,47 @@ const PROBES_MAX: usize = 40;
 const DEPTH_MAX: usize = 14;
 
 /// Whether every joint keeps its limits through `stop`. `from` is the last command.
-pub fn joints_hold(model: &Model, from: &Joints, stop: &Stop) -> bool {
-    let rates = &model.rates;
-    model.joints.iter().take(MAX_JOINTS).enumerate().all(|(index, joint)| {
-        let (min, max) = joint.range_from(from[index]);
-        let in_range = |q: f64| q >= min && q <= max;
-        let within = |value: f64, limits: &Joints| value.abs() <= limits[index] * ROUNDING.powi(3);
-        in_range(stop.rest[index])
-            && stop.phases.iter().all(|Phase { start, jerk, duration_s }| {
-                let (q, v, a, j) = (start.q[index], start.dq[index], start.ddq[index], jerk[index]);
-                let during = |t_s: &f64| *t_s > 0.0 && t_s < duration_s;
-                // Speed peaks where acceleration is zero, and position where speed is.
-                let peak_s = Some(-a / j).filter(during).unwrap_or(0.0);
-                let peak = v + a * peak_s * 0.5;
-                let swing = (v.abs() + (a.abs() + j.abs() * duration_s) * duration_s) * duration_s;
-                let turns_inside = || {
-                    let mut turns = roots(j * 0.5, a, v).into_iter().filter(during);
-                    turns.all(|t| in_range(q + (v + (a * 0.5 + j * t / 6.0) * t) * t))
-                };
-                in_range(q)
-                    && within(v, &rates.velocity)
-                    && within(peak, &rates.velocity)
-                    && within(a, &rates.acceleration)
-                    && within(j, &rates.jerk)
-                    && (in_range(q - swing) && in_range(q + swing) || turns_inside())
-            })
-    })
+pub fn joints_hold<const N: usize>(
+    joints: &[Joint],
+    rates: &Rates<N>,
+    from: &Lanes<N>,
+    stop: &Stop<N>,
+) -> bool {
+    let swing = |Phase { start, jerk, duration_s }: &Phase<N>| {
+        (start.dq.abs() + (start.ddq.abs() + jerk.abs() * *duration_s) * *duration_s) * *duration_s
+    };
+    let [first, hold, last] = &stop.phases;
+    let reach = swing(first) + swing(hold) + swing(last);
+    stop.phases.iter().all(|phase| keeps_rates(rates, phase))
+        && joints.iter().take(N).enumerate().all(|(index, joint)| {
+            let ((min, max), q) = (joint.range_from(from[index]), first.start.q[index]);
+            let in_range = |q: f64| q >= min && q <= max;
+            in_range(stop.rest[index])
+                && (in_range(q - reach[index]) && in_range(q + reach[index])
+                    || stop.phases.iter().all(|phase| extremes(phase, index).all(in_range)))
+        })
+}
+
+fn keeps_rates<const N: usize>(rates: &Rates<N>, phase: &Phase<N>) -> bool {
+    let Phase { start, jerk, duration_s } = phase;
+    // Speed peaks where acceleration is zero.
+    let during = |t_s: f64| if t_s > 0.0 && t_s < *duration_s { t_s } else { 0.0 };
+    let peak_s = (-start.ddq).component_div(jerk).map(during);
+    let peak = start.dq + start.ddq.component_mul(&peak_s) * 0.5;
+    let holds = |values, limits: &Lanes<N>| within(values, &(limits * ROUNDING.powi(3)));
+    holds(&start.dq, &rates.velocity)
+        && holds(&peak, &rates.velocity)
+        && holds(&start.ddq, &rates.acceleration)
+        && holds(jerk, &rates.jerk)
+}
+
+/// Where one joint starts a phase, and where it turns round in it.
+fn extremes<const N: usize>(phase: &Phase<N>, index: usize) -> impl Iterator<Item = f64> {
+    let Phase { start, jerk, duration_s } = phase;
+    let (q, v, a, j) = (start.q[index], start.dq[index], start.ddq[index], jerk[index]);
+    let turns_s =
+        roots(j * 0.5, a, v).into_iter().filter(move |t_s| *t_s > 0.0 && t_s < duration_s);
+    [q].into_iter().chain(turns_s.map(move |t| q + (v + (a * 0.5 + j * t / 6.0) * t) * t))
 }
 
 /// The roots of `a t² + b t + c`. One that does not exist is NaN or infinite.
@@ -58,9 +73,10 @@ struct Size {
 }
 
 impl Size {
-    fn of(values: &Joints, guard: &Guard) -> Self {
-        let magnitudes = values.abs();
-        Self { plain: magnitudes.dot(&guard.gains), levered: magnitudes.dot(&guard.levers_m) }
+    #[inline]
+    fn of<const N: usize>(values: &Lanes<N>, guard: &Guard) -> Self {
+        let weighted = |weights| dot(&values.abs(), &resized(weights));
+        Self { plain: weighted(&guard.gains), levered: weighted(&guard.levers_m) }
     }
 
     /// A bound between two instants, for a vector whose second derivative is `bend`.
@@ -84,14 +100,19 @@ struct Probe {
 }
 
 impl Probe {
-    fn new(guard: &Guard, t_s: f64, motion: &Motion, tip: Tip) -> Self {
+    fn new<const N: usize>(guard: &Guard, t_s: f64, motion: &Motion<N>, tip: Tip) -> Self {
         let (velocity, acceleration) = (Size::of(&motion.dq, guard), Size::of(&motion.ddq, guard));
         Self { t_s, tip, speed_mps: tip.v_mps.norm(), velocity, acceleration }
     }
 }
 
 /// Whether the guarded point, which starts at `tip`, keeps to `envelope` through `stop`.
-pub fn point_holds(guard: &Guard, envelope: &Envelope, tip: Tip, stop: &Stop) -> bool {
+pub fn point_holds<const N: usize>(
+    guard: &Guard,
+    envelope: &Envelope,
+    tip: Tip,
+    stop: &Stop<N>,
+) -> bool {
     let allowed = |probe: &Probe| {
         probe.speed_mps <= envelope.max_velocity_mps && envelope.clearance_m(&probe.tip.p_m) >= 0.0
     };
@@ -102,7 +123,6 @@ pub fn point_holds(guard: &Guard, envelope: &Envelope, tip: Tip, stop: &Stop) ->
     let mut probes = 0;
     let mut remaining_s = stop.duration_s();
     for (index, phase) in stop.phases.iter().enumerate() {
-        let jerk = Size::of(&phase.jerk, guard);
         left.t_s = 0.0;
         if is_far_from_limits(guard, envelope, &left, &stop.phases[index..], remaining_s) {
             return true;
@@ -111,6 +131,7 @@ pub fn point_holds(guard: &Guard, envelope: &Envelope, tip: Tip, stop: &Stop) ->
         if phase.duration_s == 0.0 {
             continue;
         }
+        let jerk = Size::of(&phase.jerk, guard);
         // The right ends of the intervals still to prove, nearest last.
         let mut ahead = ArrayVec::<Probe, DEPTH_MAX>::new();
         let mut t_s = phase.duration_s;
@@ -133,18 +154,19 @@ pub fn point_holds(guard: &Guard, envelope: &Envelope, tip: Tip, stop: &Stop) ->
 }
 
 /// Whether the levers alone settle the rest of the stop.
-fn is_far_from_limits(
+fn is_far_from_limits<const N: usize>(
     guard: &Guard,
     envelope: &Envelope,
     from: &Probe,
-    phases: &[Phase],
+    phases: &[Phase<N>],
     remaining_s: f64,
 ) -> bool {
-    let bound = |Phase { start, jerk, duration_s }: &Phase| {
+    let bound = |Phase { start, jerk, duration_s }: &Phase<N>| {
         // Velocity is a parabola, which lies between these three control points.
         let middle = start.dq + start.ddq * (duration_s * 0.5);
         let end = start.dq + (start.ddq + jerk * (duration_s * 0.5)) * *duration_s;
-        start.dq.abs().sup(&middle.abs()).sup(&end.abs()).dot(&guard.levers_m)
+        let outer = start.dq.abs().zip_map(&end.abs(), greater);
+        Size::of(&outer.zip_map(&middle.abs(), greater), guard).levered
     };
     let clearance_m = envelope.clearance_m(&from.tip.p_m);
     let settles = |speed_mps: f64| {

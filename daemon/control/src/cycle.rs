@@ -63,6 +63,7 @@ pub struct Watchdogs {
     pub stream_ns: u64,
 }
 
+#[derive(Clone)]
 #[expect(clippy::large_enum_variant, reason = "the real-time thread cannot box it")]
 enum Task {
     /// Brake if moving, and hold.
@@ -78,6 +79,7 @@ enum Task {
     Grip(Joints, Stall),
 }
 
+#[derive(Clone)]
 pub struct Cycle {
     robot: u32,
     model: Model,

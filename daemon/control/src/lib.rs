@@ -14,6 +14,7 @@ pub mod envelope;
 pub mod explain;
 mod ik;
 mod judge;
+pub mod lanes;
 pub mod limiter;
 pub mod model;
 pub mod monitor;
@@ -34,7 +35,7 @@ pub use ik::pose;
 pub use stop::Motion;
 
 /// One value per joint, root to tip, padded with zeros.
-pub type Joints = nalgebra::SVector<f64, MAX_JOINTS>;
+pub type Joints = lanes::Lanes<MAX_JOINTS>;
 pub type Vector3 = nalgebra::Vector3<f64>;
 
 pub const PERIOD_NS: u64 = 1_000_000;

@@ -5,6 +5,7 @@
 //! for it. Otherwise the limiter follows the last stop that it proved. Where the robot is already
 //! outside a limit, the limit is stretched to where the robot is, so the violation never grows.
 
+use crate::lanes::{Lanes, NARROW, resized, within};
 use crate::model::{MAX_GUARDS, Model};
 use crate::stop::{Motion, Stop};
 use crate::{Joints, PERIOD_S, Vector3, clearance};
@@ -97,7 +98,10 @@ impl Limiter {
 
     /// Advances one cycle with `jerk` if that is safe, and returns true. Otherwise brakes.
     pub fn step(&mut self, model: &Model, jerk: &Joints) -> bool {
-        let taken = self.try_step(model, jerk).is_some();
+        let taken = match model.joints.len() {
+            ..=NARROW => self.try_step::<NARROW>(model, &resized(jerk)).is_some(),
+            _ => self.try_step(model, jerk).is_some(),
+        };
         if !taken {
             self.brake(model);
         }
@@ -113,18 +117,15 @@ impl Limiter {
         }
     }
 
-    fn try_step(&mut self, model: &Model, jerk: &Joints) -> Option<()> {
+    fn try_step<const N: usize>(&mut self, model: &Model, jerk: &Lanes<N>) -> Option<()> {
         let require = |holds: bool| holds.then_some(());
-        let within = |values: &Joints, limits: &Joints| {
-            values.iter().zip(limits).all(|(value, limit)| value.abs() <= *limit)
-        };
-        let rates = &model.rates;
-        let mut next = self.command.after(jerk, PERIOD_S);
+        let (rates, now) = (&model.rates.resized(), self.command.resized());
+        let mut next = now.after(jerk, PERIOD_S);
         flush_dust(&mut next);
-        let mean_velocity = (next.q - self.command.q) * (1.0 / PERIOD_S);
+        let mean_velocity = (next.q - now.q) * (1.0 / PERIOD_S);
         require(within(jerk, &rates.jerk) && within(&mean_velocity, &rates.velocity))?;
         let stop = Stop::from(&next, rates);
-        require(clearance::joints_hold(model, &self.command.q, &stop))?;
+        require(clearance::joints_hold(&model.joints, rates, &now.q, &stop))?;
         let mut points_m = self.points_m;
         for (point_m, guard) in points_m.iter_mut().zip(&model.guards) {
             let tip = guard.chain.tip(&next.q, &next.dq);
@@ -134,17 +135,15 @@ impl Limiter {
             }
             *point_m = tip.p_m;
         }
-        (self.command.motion, self.points_m, self.stop, self.braked_cycles) =
-            (next, points_m, stop, 0);
+        (self.command.motion, self.points_m, self.braked_cycles) = (next.resized(), points_m, 0);
+        self.stop.copy_from(&stop);
         Some(())
     }
 }
 
 /// A joint that settles exponentially would end in subnormal numbers, which are slow.
-fn flush_dust(motion: &mut Motion) {
-    for (v, a) in motion.dq.iter_mut().zip(motion.ddq.iter_mut()) {
-        if v.abs() + a.abs() < 1e-18 {
-            (*v, *a) = (0.0, 0.0);
-        }
+fn flush_dust<const N: usize>(motion: &mut Motion<N>) {
+    for (v, a) in motion.dq.as_mut_slice().iter_mut().zip(motion.ddq.as_mut_slice()) {
+        (*v, *a) = if v.abs() + a.abs() < 1e-18 { (0.0, 0.0) } else { (*v, *a) };
     }
 }

@@ -1,10 +1,17 @@
 //! A robot with every limit that is in force on it.
 
-use crate::Joints;
+mod guard;
+mod joint;
+
+pub use guard::Guard;
+pub use joint::{Joint, Rates, usable};
+
 use crate::chain::Chain;
 use crate::envelope::Envelope;
 use crate::urdf::Description;
+use crate::{Joints, MAX_JOINTS};
 use awpd_shm_layout::records::{Finding, RobotState};
+use joint::check_joint;
 use serde::{Deserialize, Serialize};
 
 /// The tip and the further links that the envelope can guard.
@@ -14,89 +21,6 @@ pub const MAX_GUARDS: usize = 8;
 #[error("{0}")]
 pub struct ModelError(pub String);
 
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Joint {
-    pub name: String,
-    /// Prismatic: the values here are in metres, not radians.
-    pub sliding: bool,
-    pub min: f64,
-    pub max: f64,
-    pub max_velocity: f64,
-    pub max_acceleration: f64,
-    pub max_jerk: f64,
-    /// How far the measured position may be from the commanded one.
-    pub max_tracking_error: f64,
-    /// The URDF's torque or force; 0 if it gives none.
-    pub max_effort: f64,
-}
-
-impl Joint {
-    /// The range of a continuous joint: some 16,000 turns either way.
-    pub const ENDLESS_RAD: f64 = 1e5;
-
-    pub fn is_continuous(&self) -> bool {
-        !self.sliding && self.min <= -Self::ENDLESS_RAD && self.max >= Self::ENDLESS_RAD
-    }
-
-    pub fn has_range(&self) -> bool {
-        self.min.is_finite() && self.max.is_finite() && self.min < self.max
-    }
-
-    /// This joint's limits, as limits on the joint that it mimics.
-    pub fn as_leader(&self, gain: f64, offset: f64) -> Self {
-        let ends = [self.min, self.max]
-            .map(|end| if self.is_continuous() { end } else { (end - offset) / gain });
-        let [max_velocity, max_acceleration, max_jerk] =
-            [self.max_velocity, self.max_acceleration, self.max_jerk]
-                .map(|limit| limit / gain.abs());
-        Self {
-            min: ends[0].min(ends[1]),
-            max: ends[0].max(ends[1]),
-            max_velocity,
-            max_acceleration,
-            max_jerk,
-            ..self.clone()
-        }
-    }
-
-    /// Takes each of `other`'s limits that is tighter, and says whether there was one. A limit that
-    /// is missing on either side changes nothing.
-    pub fn tighten(&mut self, other: &Self) -> bool {
-        let mut changed = false;
-        let mut lower = |own: &mut f64, theirs: f64, applies: bool| {
-            if applies && theirs < *own - 1e-12 {
-                (*own, changed) = (theirs, true);
-            }
-        };
-        let (ranged, mut below) = (self.has_range() && other.has_range(), -self.min);
-        lower(&mut below, -other.min, ranged);
-        lower(&mut self.max, other.max, ranged);
-        lower(&mut self.max_velocity, other.max_velocity, other.max_velocity > 0.0);
-        lower(&mut self.max_acceleration, other.max_acceleration, other.max_acceleration > 0.0);
-        lower(&mut self.max_jerk, other.max_jerk, other.max_jerk > 0.0);
-        self.min = -below;
-        changed
-    }
-
-    pub fn unit(&self) -> &'static str {
-        if self.sliding { "m" } else { "rad" }
-    }
-
-    /// The joint's range, stretched to include `q`. A robot that is outside may stay or come back.
-    pub fn range_from(&self, q: f64) -> (f64, f64) {
-        (self.min.min(q), self.max.max(q))
-    }
-}
-
-/// The limits on the first three derivatives of position.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Rates {
-    pub count: usize,
-    pub velocity: Joints,
-    pub acceleration: Joints,
-    pub jerk: Joints,
-}
-
 /// A joint that mimics `joint`, at `gain * q + offset`. It cannot be commanded.
 #[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Follower {
@@ -104,17 +28,6 @@ pub struct Follower {
     pub joint: usize,
     pub gain: f64,
     pub offset: f64,
-}
-
-/// The origin of a link that the envelope guards.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Guard {
-    pub link: String,
-    pub chain: Chain,
-    /// For each joint, a bound on every derivative of the point's position that involves it,
-    pub levers_m: Joints,
-    /// and the motion of the chain's segments for each unit of the joint's.
-    pub gains: Joints,
 }
 
 /// How a gripper's one joint relates to its opening, where 0 is closed and 1 is open.
@@ -188,21 +101,6 @@ pub struct Model {
     pub notes: Vec<String>,
 }
 
-impl Rates {
-    fn of(joints: &[Joint]) -> Self {
-        const INSIDE: f64 = 1.0 - 1e-5;
-        let per_joint = |limit: fn(&Joint) -> f64| {
-            Joints::from_fn(|index, _| joints.get(index).map_or(1.0, limit) * INSIDE)
-        };
-        Self {
-            count: joints.len(),
-            velocity: per_joint(|joint| joint.max_velocity),
-            acceleration: per_joint(|joint| joint.max_acceleration),
-            jerk: per_joint(|joint| joint.max_jerk),
-        }
-    }
-}
-
 impl Model {
     pub const DEFAULT_JUMP_RAD: f64 = 0.5;
 
@@ -237,7 +135,7 @@ impl Model {
     /// For a model that was read from a file, and not built here.
     pub fn is_sound(&self) -> bool {
         let count = self.joints.len();
-        (1..=crate::MAX_JOINTS).contains(&count)
+        (1..=MAX_JOINTS).contains(&count)
             && (1..=MAX_GUARDS).contains(&self.guards.len())
             && self.rates.count == count
             && self.joints.iter().all(|joint| check_joint(joint).is_ok())
@@ -369,55 +267,4 @@ impl Model {
 
 fn middle(joints: &[Joint]) -> Joints {
     Joints::from_fn(|index, _| joints.get(index).map_or(0.0, |joint| joint.min.midpoint(joint.max)))
-}
-
-/// A limit, unless it is one of the values with which a URDF gives none.
-pub fn usable(limit: f64) -> Option<f64> {
-    (limit.is_finite() && limit > 0.0).then_some(limit)
-}
-
-fn check_joint(joint: &Joint) -> Result<(), ModelError> {
-    let (name, unit) = (&joint.name, joint.unit());
-    let missing = |what: &str, keys: String| {
-        Err(ModelError(format!(
-            "joint {name:?} has no usable {what}; set {keys} under [robot.joints.{name:?}]"
-        )))
-    };
-    if !joint.has_range() {
-        return missing("range", format!("min_{unit} and max_{unit}"));
-    }
-    let rates = [
-        ("velocity", "ps", joint.max_velocity),
-        ("acceleration", "ps2", joint.max_acceleration),
-        ("jerk", "ps3", joint.max_jerk),
-    ];
-    match rates.into_iter().find(|(.., limit)| usable(*limit).is_none()) {
-        Some((what, per, _)) => {
-            missing(&format!("{what} limit"), format!("max_{what}_{unit}{per}"))
-        }
-        None => Ok(()),
-    }
-}
-
-impl Guard {
-    /// A derivative of the point's position with respect to several segments is at most the
-    /// distance from the last of them to the point, or 1 if that one slides.
-    fn new(link: String, chain: Chain, joints: &[Joint]) -> Self {
-        let (mut levers_m, mut gains) = (Joints::zeros(), Joints::zeros());
-        let (mut reach_m, mut floor) = (chain.tool.translation.vector.norm(), 0.0_f64);
-        for segment in chain.segments.iter().rev() {
-            if segment.sliding {
-                let joint = &joints[segment.joint];
-                let [low, high] =
-                    [joint.min, joint.max].map(|end| (segment.gain * end + segment.offset).abs());
-                // With room for a robot that starts somewhat outside its range.
-                reach_m += low.max(high) * 1.1;
-                floor = 1.0;
-            }
-            levers_m[segment.joint] += reach_m.max(floor) * segment.gain.abs();
-            gains[segment.joint] += segment.gain.abs();
-            reach_m += segment.origin.translation.vector.norm();
-        }
-        Self { link, chain, levers_m, gains }
-    }
 }

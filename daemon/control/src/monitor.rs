@@ -3,6 +3,7 @@
 use crate::Joints;
 use crate::chain::Tip;
 use crate::envelope::MAX_WALLS;
+use crate::lanes::dot;
 use crate::model::{MAX_GUARDS, Model};
 use awpd_shm_layout::records::{Finding, StopCause};
 use serde::{Deserialize, Serialize};
@@ -74,7 +75,7 @@ impl Monitor {
                 model.guards.iter().zip(&mut self.wall_excess_m).enumerate()
             {
                 let point = if index == 0 { *tip } else { guard.chain.tip(&sample.q, &sample.dq) };
-                let levers_m = guard.levers_m.sum();
+                let levers_m = dot(&guard.levers_m, &Joints::repeat(1.0));
                 let tolerance_m = WALL_TOLERANCE_M + sensing.resolution * levers_m;
                 let mut walls = envelope.margins_m(&point.p_m).zip(known);
                 if let Some(wall) =
@@ -96,7 +97,7 @@ impl Monitor {
             }
         }
         for ((index, joint), known) in
-            model.joints.iter().enumerate().zip(self.range_excess.iter_mut())
+            model.joints.iter().enumerate().zip(self.range_excess.as_mut_slice())
         {
             let (q, dq) = (sample.q[index], sample.dq[index]);
             let breach = |cause, seen, limit| Err((cause, Finding::new(index, seen, limit)));

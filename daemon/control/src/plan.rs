@@ -249,9 +249,7 @@ impl Planner<'_> {
                 )?;
                 fastest_mps = fastest_mps.max(point.v_mps.norm());
             }
-            let room = |values: &Joints, limits: &Joints| {
-                greatest_share(values, limits, rates.count).recip()
-            };
+            let room = |values: &Joints, limits: &Joints| greatest_share(values, limits).recip();
             rate = rate
                 .min(speed_mps / fastest_mps)
                 .min(SPEED_SHARE * room(&point.tangent, &rates.velocity))

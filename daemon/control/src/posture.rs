@@ -38,12 +38,7 @@ pub fn propose_home(model: &Model) -> Joints {
 
 /// A box that holds all that the tip can reach, padded and in whole centimetres.
 pub fn propose_box(model: &Model) -> [[f64; 3]; 2] {
-    let centre_m = model
-        .chain()
-        .segments
-        .first()
-        .map(|first| first.origin.translation.vector)
-        .unwrap_or_default();
+    let centre_m = model.chain().root_m();
     let radius_m = model.reach_m() * 1.05 + 0.01;
     [-radius_m, radius_m]
         .map(|offset_m| centre_m.map(|m| ((m + offset_m) * 100.0).round() / 100.0).into())

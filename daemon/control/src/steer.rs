@@ -4,9 +4,10 @@
 
 use crate::chain::Tip;
 use crate::envelope::Envelope;
+use crate::lanes::{Lanes, dot, largest, resized, within};
 use crate::model::{Model, Rates};
 use crate::stop::{Braking, Motion};
-use crate::{Joints, PERIOD_S};
+use crate::{Joints, MAX_JOINTS, PERIOD_S};
 
 /// How fast the point where a stop would end is drawn to its goal.
 const POSITION_GAIN_PER_S: f64 = 45.0;
@@ -28,46 +29,87 @@ const GRAZING: f64 = 0.01;
 pub const LAG_S: f64 = 1.0 / VELOCITY_GAIN_PER_S + PERIOD_S;
 const STILL: f64 = 1e-9;
 
-fn travel(rates: &Rates, dq: &Joints, ddq: &Joints) -> Joints {
+fn travel<const N: usize>(rates: &Rates<N>, dq: &Lanes<N>, ddq: &Lanes<N>) -> Lanes<N> {
     Braking::fastest(dq, ddq, rates, PLANNING_SHARE).travel(dq, ddq)
 }
 
 /// The largest factor, up to 1, that keeps `values` within `limits`.
-pub fn fit(values: &Joints, limits: &Joints) -> f64 {
-    let over = values.iter().zip(limits).filter(|(value, limit)| value.abs() > **limit);
-    over.map(|(value, limit)| limit / value.abs()).fold(1.0, f64::min)
+pub fn fit<const N: usize>(values: &Lanes<N>, limits: &Lanes<N>) -> f64 {
+    if within(values, limits) { 1.0 } else { greatest_share(values, limits).recip() }
 }
 
 /// The greatest share of its limit that any joint takes.
-pub fn greatest_share(values: &Joints, limits: &Joints, count: usize) -> f64 {
-    let shares = values.iter().zip(limits).take(count).map(|(value, limit)| value.abs() / limit);
-    shares.fold(0.0, f64::max)
+pub fn greatest_share<const N: usize>(values: &Lanes<N>, limits: &Lanes<N>) -> f64 {
+    largest(&values.component_div(limits))
 }
 
 /// The jerk that gets nearest to the acceleration `wanted` in one cycle.
-fn reach_acceleration(rates: &Rates, motion: &Motion, wanted: &Joints) -> Joints {
+fn reach_acceleration<const N: usize>(
+    rates: &Rates<N>,
+    motion: &Motion<N>,
+    wanted: &Lanes<N>,
+) -> Lanes<N> {
     let jerk = (wanted * fit(wanted, &rates.acceleration) - motion.ddq) * (1.0 / PERIOD_S);
     jerk * (fit(&jerk, &rates.jerk) * (1.0 - 1e-9))
 }
 
 /// A velocity to steer towards, and how fast it is changing.
-pub struct Wanted {
-    pub velocity: Joints,
-    pub acceleration: Joints,
+pub struct Wanted<const N: usize = MAX_JOINTS> {
+    pub velocity: Lanes<N>,
+    pub acceleration: Lanes<N>,
 }
 
-impl Wanted {
+impl<const N: usize> Wanted<N> {
     /// What catches up with `reference` and does not pass it.
-    pub fn pursuing(rates: &Rates, motion: &Motion, reference: &Motion) -> Self {
+    pub fn pursuing(rates: &Rates<N>, motion: &Motion<N>, reference: &Motion<N>) -> Self {
         let closing = travel(rates, &(motion.dq - reference.dq), &(motion.ddq - reference.ddq));
         let velocity = reference.dq + (reference.q - motion.q - closing) * POSITION_GAIN_PER_S;
         Self { velocity, acceleration: reference.ddq }
     }
 
+    /// The jerk that brings `motion` to this velocity without overshoot.
+    pub fn jerk(&self, rates: &Rates<N>, motion: &Motion<N>) -> Lanes<N> {
+        let gap = self.velocity - motion.dq - (motion.ddq - self.acceleration) * PERIOD_S;
+        let half_lag_s = 0.5 / VELOCITY_GAIN_PER_S;
+        // `gap / time_s` is the most acceleration that can be ramped out before the gap closes.
+        let ramp_s2 = greatest_share(&gap, &rates.jerk) / (2.0 * BRAKING_SHARE);
+        let time_s = (half_lag_s + (half_lag_s * half_lag_s + ramp_s2).sqrt())
+            .max(greatest_share(&gap, &rates.acceleration) / BRAKING_SHARE);
+        reach_acceleration(rates, motion, &(self.acceleration + gap * time_s.recip()))
+    }
+
+    /// Keeps to the speed limits alone.
+    pub fn limit_speed(&mut self, model: &Model, motion: &Motion<N>) {
+        let (asked, velocity) = (largest(&self.velocity), &mut self.velocity);
+        *velocity *= fit(velocity, &(resized(&model.rates.velocity) * JOINT_SPEED_SHARE));
+        if let Some(envelope) = &model.envelope {
+            let (max_mps, ahead) =
+                (envelope.max_velocity_mps * TIP_SPEED_SHARE, motion.q + motion.dq * LAG_S);
+            for guard in &model.guards {
+                if dot(&velocity.abs(), &resized(&guard.levers_m)) > max_mps {
+                    *velocity *=
+                        (max_mps / guard.chain.tip(&ahead, velocity).v_mps.norm()).min(1.0);
+                }
+            }
+        }
+        self.was_slowed_from(asked);
+    }
+
+    /// A velocity that a limit holds down is not going to change as planned.
+    fn was_slowed_from(&mut self, asked: f64) -> bool {
+        let slowed = largest(&self.velocity) < asked * 0.999 - STILL;
+        if slowed {
+            self.acceleration = Lanes::zeros();
+        }
+        slowed
+    }
+}
+
+impl Wanted {
     /// Keeps to the speed limits, and eases up to the ends of joints and to walls. Returns whether
     /// that slowed anything.
     fn restrain(&mut self, model: &Model, motion: &Motion) -> bool {
-        let asked = self.velocity.amax();
+        let asked = largest(&self.velocity);
         self.limit_speed(model, motion);
         let rest = motion.q + travel(&model.rates, &motion.dq, &motion.ddq);
         ease_to_joint_ends(model, &rest, &mut self.velocity);
@@ -81,32 +123,6 @@ impl Wanted {
         self.was_slowed_from(asked)
     }
 
-    /// Keeps to the speed limits alone.
-    pub fn limit_speed(&mut self, model: &Model, motion: &Motion) {
-        let (asked, velocity) = (self.velocity.amax(), &mut self.velocity);
-        *velocity *= fit(velocity, &(model.rates.velocity * JOINT_SPEED_SHARE));
-        if let Some(envelope) = &model.envelope {
-            let (max_mps, ahead) =
-                (envelope.max_velocity_mps * TIP_SPEED_SHARE, motion.q + motion.dq * LAG_S);
-            for guard in &model.guards {
-                if velocity.abs().dot(&guard.levers_m) > max_mps {
-                    *velocity *=
-                        (max_mps / guard.chain.tip(&ahead, velocity).v_mps.norm()).min(1.0);
-                }
-            }
-        }
-        self.was_slowed_from(asked);
-    }
-
-    /// A velocity that a limit holds down is not going to change as planned.
-    fn was_slowed_from(&mut self, asked: f64) -> bool {
-        let slowed = self.velocity.amax() < asked * 0.999 - STILL;
-        if slowed {
-            self.acceleration = Joints::zeros();
-        }
-        slowed
-    }
-
     /// Restrains, and returns the jerk for this cycle, or `None` to brake; and whether it slowed.
     pub fn restrained_jerk(mut self, model: &Model, motion: &Motion) -> (Option<Joints>, bool) {
         let slowed = self.restrain(model, motion);
@@ -115,24 +131,15 @@ impl Wanted {
 
     /// Whether the robot should simply stop.
     fn is_rest(&self) -> bool {
-        self.velocity.amax() <= STILL && self.acceleration.amax() <= STILL
-    }
-
-    /// The jerk that brings `motion` to this velocity without overshoot.
-    pub fn jerk(&self, rates: &Rates, motion: &Motion) -> Joints {
-        let gap = self.velocity - motion.dq - (motion.ddq - self.acceleration) * PERIOD_S;
-        let half_lag_s = 0.5 / VELOCITY_GAIN_PER_S;
-        // `gap / time_s` is the most acceleration that can be ramped out before the gap closes.
-        let ramp_s2 = greatest_share(&gap, &rates.jerk, rates.count) / (2.0 * BRAKING_SHARE);
-        let time_s = (half_lag_s + (half_lag_s * half_lag_s + ramp_s2).sqrt())
-            .max(greatest_share(&gap, &rates.acceleration, rates.count) / BRAKING_SHARE);
-        reach_acceleration(rates, motion, &(self.acceleration + gap * time_s.recip()))
+        largest(&self.velocity) <= STILL && largest(&self.acceleration) <= STILL
     }
 }
 
 fn ease_to_joint_ends(model: &Model, rest: &Joints, velocity: &mut Joints) {
-    let (mut factor, grazing) = (1.0_f64, GRAZING * velocity.amax());
-    for (joint, (rest, velocity)) in model.joints.iter().zip(rest.iter().zip(velocity.iter_mut())) {
+    let (mut factor, grazing) = (1.0_f64, GRAZING * largest(velocity));
+    for (joint, (rest, velocity)) in
+        model.joints.iter().zip(rest.as_slice().iter().zip(velocity.as_mut_slice()))
+    {
         let room = if *velocity > 0.0 { joint.max - rest } else { rest - joint.min };
         let allowed = ((room - JOINT_STANDOFF) * POSITION_GAIN_PER_S).max(0.0);
         if velocity.abs() > allowed + grazing {
@@ -180,7 +187,7 @@ impl Stall {
     /// Whether the command has moved by less than `creep` for a second.
     pub fn is_stalled(&mut self, q: &Joints, creep: f64) -> bool {
         self.cycles = self.cycles.saturating_add(1);
-        if (q - self.anchor).amax() > creep {
+        if largest(&(q - self.anchor)) > creep {
             *self = Self { anchor: *q, cycles: 0 };
         }
         self.cycles > 1000
@@ -196,8 +203,8 @@ pub enum Advance {
 }
 
 /// Whether a target that is `error` away is as good as reached.
-pub fn has_arrived(motion: &Motion, error: &Joints) -> bool {
-    error.amax() < 1e-6 && motion.dq.amax() < 1e-3
+pub fn has_arrived<const N: usize>(motion: &Motion<N>, error: &Lanes<N>) -> bool {
+    largest(error) < 1e-6 && largest(&motion.dq) < 1e-3
 }
 
 /// Steers to a standing target.
@@ -217,8 +224,8 @@ pub fn approach(model: &Model, motion: &Motion, target: &Joints, stall: &mut Sta
 
 /// How long before its end a motion must start braking.
 pub fn braking_lead_s(rates: &Rates, motion: &Motion) -> f64 {
-    let stop_m = travel(rates, &motion.dq, &motion.ddq).amax();
-    (stop_m / motion.dq.amax().max(STILL)).min(1.0) + POSITION_GAIN_PER_S.recip()
+    let stop_m = largest(&travel(rates, &motion.dq, &motion.ddq));
+    (stop_m / largest(&motion.dq).max(STILL)).min(1.0) + POSITION_GAIN_PER_S.recip()
 }
 
 /// The jerk with which `offset` fades away smoothly, at a bandwidth of `pole` rad/s.

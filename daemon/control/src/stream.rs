@@ -2,6 +2,7 @@
 
 use crate::ik::{self, Linearised};
 use crate::judge::Goal;
+use crate::lanes::largest;
 use crate::model::Model;
 use crate::steer::{self, Wanted};
 use crate::stop::Motion;
@@ -73,9 +74,9 @@ impl Stream {
         };
         // Jitter aside, a trend changes no faster than the robot could.
         let rates = &model.rates;
-        let (speed, acceleration) = (rates.velocity.max(), rates.acceleration.max());
+        let (speed, acceleration) = (largest(&rates.velocity), largest(&rates.acceleration));
         self.upsampler.update(&step, elapsed_s, |change, span_s| {
-            change.amax() <= 0.3 * speed + acceleration * span_s
+            largest(change) <= 0.3 * speed + acceleration * span_s
         });
         (self.fed_ns, self.issued_ns, self.goal) = (now_ns, issued_ns, Some(goal));
     }

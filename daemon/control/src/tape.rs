@@ -164,6 +164,11 @@ impl Taped {
         Self { cycle, buffer: vec![0; capacity].into(), written_bytes: 0, session: 0, records: 0 }
     }
 
+    /// A copy that can run ahead. There is none with a tape, on which every call must go.
+    pub fn twin(&self) -> Option<Self> {
+        self.buffer.is_empty().then(|| Self::new(self.cycle.clone(), false))
+    }
+
     #[inline]
     fn write<'b>(&mut self, entry: impl FnOnce(&Cycle) -> Entry<'b>) {
         if self.session != 0 {

@@ -6,6 +6,7 @@
 //!
 //! Positions are offsets from the newest setpoint, so the same code serves joints and poses.
 
+use crate::lanes::largest;
 use crate::steer::fading_jerk;
 use crate::stop::Motion;
 use crate::{Joints, PERIOD_S};
@@ -42,7 +43,7 @@ impl Upsampler {
         let slope = step * elapsed_s.recip();
         let predicted = self.estimate.after(&Joints::zeros(), elapsed_s);
         let surprise = step - predicted.q;
-        let moving = step.amax() > 0.0;
+        let moving = largest(step) > 0.0;
         match self.run {
             // A lone step is no trend: it is approached as a standing target, with no overshoot.
             1 if moving && is_plausible(&(slope - self.estimate.dq), elapsed_s) => {

@@ -3,7 +3,7 @@
 mod guess;
 mod xml;
 
-use crate::chain::{Chain, Pose, Segment};
+use crate::chain::{Actuation, Chain, Pose};
 use crate::model::{Follower, Joint, MAX_GUARDS, ModelError};
 use crate::{MAX_JOINTS, Vector3};
 use nalgebra::{Rotation3, Translation3};
@@ -219,10 +219,9 @@ impl Urdf {
         lineage: &[&TreeJoint],
         leaders: &[&TreeJoint],
     ) -> Result<Chain, ModelError> {
-        // The pose of the link reached so far, in the last moving frame.
-        let (mut link_pose, mut segments) = (root, Vec::new());
+        let mut chain = Chain::new(root);
         for joint in lineage {
-            link_pose *= joint.origin()?;
+            chain.tool *= joint.origin()?;
             if !joint.moves() {
                 continue;
             }
@@ -236,24 +235,16 @@ impl Urdf {
                         joint.raw.name
                     ))
                 })?;
-            let (sliding, to_link) = (joint.limits()?.sliding, to_axis.inverse());
-            segments.push(Segment {
-                origin: link_pose * to_axis,
-                sliding,
-                joint: index,
-                gain,
-                offset,
-                link: joint.child.clone(),
-                to_link,
-            });
-            link_pose = Pose::identity() * to_link;
+            let sliding = joint.limits()?.sliding;
+            let actuation = Actuation { sliding, joint: index, gain, offset };
+            chain.push(to_axis, actuation, joint.child.clone());
         }
-        if segments.len() > SEGMENTS_MAX {
+        if chain.segments.len() > SEGMENTS_MAX {
             return Err(ModelError(format!(
                 "over {SEGMENTS_MAX} moving joints lead to link {link:?}"
             )));
         }
-        Ok(Chain { segments, tool: link_pose })
+        Ok(chain)
     }
 
     /// Each leader is limited so that the joints that mimic it keep their limits too.

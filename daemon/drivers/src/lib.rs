@@ -110,6 +110,11 @@ pub trait Driver: Send {
         false
     }
 
+    /// For lockstep: a simulated robot that would go on exactly as this one.
+    fn twin(&self) -> Option<Box<dyn Driver>> {
+        None
+    }
+
     /// A real robot ignores this.
     fn disturb(&mut self, _disturbance: &Disturbance) {}
 

@@ -2,6 +2,7 @@
 //! each is a mass with a little friction, whose own weight is compensated.
 
 use crate::{Command, Disturbance, Driver, EndState, Profile, Reading, Sample, Sensing};
+use awpd_control::lanes::largest;
 use awpd_control::model::Model;
 use awpd_control::{Joints, NS_PER_MS, PERIOD_NS, PERIOD_S, joints};
 use serde::{Deserialize, Serialize};
@@ -40,7 +41,7 @@ impl Options {
 }
 
 /// Advances by exactly one period with each command, however late the cycle is.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Sim {
     q: Joints,
     dq: Joints,
@@ -112,7 +113,9 @@ impl Sim {
         let kept = |slip: f64, off: f64| {
             (slip.abs().min(off * slip.signum()) - 0.1 * stride).max(0.0).copysign(slip)
         };
-        self.slip = self.slip.zip_map(&(self.q - target), kept);
+        if largest(&self.slip) > 0.0 {
+            self.slip = self.slip.zip_map(&(self.q - target), kept);
+        }
         // The last sliver is closed at once, or it would decay into slow subnormal numbers.
         let closed = |error: f64| if error.abs() < 1e-12 { error } else { error * self.catch_up };
         self.advance((target + self.slip - self.q).map(closed));
@@ -165,7 +168,7 @@ impl Driver for Sim {
 
     fn write(&mut self, command: &Command) {
         let Some(torque_nm) = command.torque_nm() else {
-            return self.follow(&command.q, command.dq.amax() * PERIOD_S);
+            return self.follow(&command.q, largest(&command.dq) * PERIOD_S);
         };
         let ddq = (torque_nm - self.load_nm).component_mul(&self.inverse_inertia)
             - self.dq * FRICTION_PER_S;
@@ -190,6 +193,10 @@ impl Driver for Sim {
     fn restore(&mut self, saved: &[u8]) -> bool {
         let fits = |sim: &Self| sim.jammed.is_none_or(|joint| joint < awpd_control::MAX_JOINTS);
         postcard::from_bytes(saved).ok().filter(fits).map(|sim| *self = sim).is_some()
+    }
+
+    fn twin(&self) -> Option<Box<dyn Driver>> {
+        Some(Box::new(self.clone()))
     }
 
     fn disturb(&mut self, disturbance: &Disturbance) {

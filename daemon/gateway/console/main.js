@@ -56,14 +56,17 @@ async function followStatus(token) {
   }
 }
 
+/** A robot that is offline gives no frames for a while. @param {{kind?: string}} error */
+function unlessSilent(error) {
+  if (error.kind !== "timeout") throw error;
+  return undefined;
+}
+
 /** Calls `show` with each of a JSON channel's frames. @param {Robot} robot @param {string} channel @param {(payload: any) => void} show */
 async function follow(robot, channel, show) {
   const frames = await robot.subscribe(channel, RATE_HZ);
   for (;;) {
-    // A robot that is offline gives no frames for a while.
-    const frame = await frames
-      .next()
-      .catch((error) => (error.kind === "timeout" ? undefined : Promise.reject(error)));
+    const frame = await frames.next().catch(unlessSilent);
     if (frame) show(JSON.parse(new TextDecoder().decode(frame.payload)));
   }
 }
@@ -71,9 +74,7 @@ async function follow(robot, channel, show) {
 /** @param {Robot} robot */
 async function observe(robot) {
   for (;;) {
-    const seen = await robot
-      .observe()
-      .catch((error) => (error.kind === "timeout" ? undefined : Promise.reject(error)));
+    const seen = await robot.observe().catch(unlessSilent);
     if (!seen) continue;
     [observedMs, isEstopEngaged] = [performance.now() - seen.ageS * 1000, seen.isEstopEngaged];
     agesUs.push(Math.max(agesUs.pop() ?? 0, seen.ageS * 1e6));

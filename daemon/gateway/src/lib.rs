@@ -73,7 +73,6 @@ pub fn run(link: UnixStream, once_confined: fn() -> std::io::Result<()>) -> anyh
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
     let served = tokio::task::LocalSet::new().block_on(&runtime, async {
         spawn_local(follow_robots(hub.clone(), watch_doorbell(arena)?, reports));
-        spawn_local(hub.borrow().stepping.stay_awake());
         let listeners = Listeners::new(hub.clone(), setup.network, sockets, link.clone())?;
         listeners.set_certificate(setup.certificate)?;
         let accepting = async {

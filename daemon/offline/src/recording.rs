@@ -105,9 +105,10 @@ impl Recording {
         if header["class"] != "replay_bundle" {
             return Ok(None);
         }
-        let bundle = rmp_serde::from_slice(&decode(&text(&body["world_b64"]))?).ok();
-        let bundle =
-            bundle.filter(is_sound).with_context(|| format!("{source}: its header is damaged"))?;
+        let damaged = format!("{source}: its header is damaged");
+        let bundle = rmp_serde::from_slice(&decode(&text(&body["world_b64"]))?);
+        let bundle = bundle.context(damaged.clone())?;
+        anyhow::ensure!(is_sound(&bundle), "{damaged}: no config could give its settings");
         let (anchor, awpd_version) = (text(&body["clock_anchor"]).parse()?, text(&body["awpd"]));
         Ok(Some(Self { source, anchor, awpd_version, bundle }))
     }

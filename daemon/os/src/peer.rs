@@ -16,7 +16,7 @@ thread_local! {
 }
 
 /// Lets other threads run, and returns true; or false, once it is better to sleep.
-pub fn keep_polling(since_ns: u64) -> bool {
+fn keep_polling(since_ns: u64) -> bool {
     let before_ns = now_ns();
     if before_ns - since_ns > POLLING_NS || before_ns < POLLS_AGAIN_NS.get() {
         return false;

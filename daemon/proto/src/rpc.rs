@@ -3,6 +3,7 @@
 use crate::MAX_INTEGER;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
+use std::io::Write;
 
 /// The longest chunk has about 20,000. A megabyte of tiny objects would take 100 MB once parsed.
 pub const MAX_VALUES: usize = 50_000;
@@ -157,20 +158,29 @@ pub fn has_more_values(json: &[u8], most: usize) -> bool {
     count > most
 }
 
-fn to_json(value: &impl Serialize) -> String {
-    serde_json::to_string(value).expect("messages have string keys and no custom serialisers")
+/// Room for most messages, so that few have to grow.
+const USUAL_BYTES: usize = 256;
+
+/// A message with the members in `head`, and then `body` as the value of the last.
+fn message(head: std::fmt::Arguments, body: &impl Serialize) -> String {
+    let mut text = Vec::with_capacity(USUAL_BYTES);
+    let _ = write!(text, r#"{{"jsonrpc":"2.0",{head}:"#);
+    serde_json::to_writer(&mut text, body)
+        .expect("messages have string keys and no custom serialisers");
+    text.push(b'}');
+    String::from_utf8(text).expect("JSON is UTF-8")
 }
 
 pub fn request(id: u64, method: &str, params: &impl Serialize) -> String {
-    format!(r#"{{"jsonrpc":"2.0","id":{id},"method":"{method}","params":{}}}"#, to_json(params))
+    message(format_args!(r#""id":{id},"method":"{method}","params""#), params)
 }
 
 pub fn notification(method: &str, params: &impl Serialize) -> String {
-    format!(r#"{{"jsonrpc":"2.0","method":"{method}","params":{}}}"#, to_json(params))
+    message(format_args!(r#""method":"{method}","params""#), params)
 }
 
 pub fn result(id: &Value, result: &impl Serialize) -> String {
-    format!(r#"{{"jsonrpc":"2.0","id":{id},"result":{}}}"#, to_json(result))
+    message(format_args!(r#""id":{id},"result""#), result)
 }
 
 pub fn error(id: &Value, error: &Error) -> String {
@@ -183,5 +193,5 @@ pub fn error(id: &Value, error: &Error) -> String {
         data["tick"] = tick.into();
     }
     let error = json!({"code": error.code as i32, "message": error.code.message(), "data": data});
-    format!(r#"{{"jsonrpc":"2.0","id":{id},"error":{error}}}"#)
+    message(format_args!(r#""id":{id},"error""#), &error)
 }

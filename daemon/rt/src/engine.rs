@@ -1,6 +1,9 @@
 //! One cycle of every robot, from the drivers' reads to their writes.
 
+mod foresight;
 mod lockstep;
+mod obeying;
+mod setpoints;
 
 use crate::attachment::{Attachment, Taken};
 use crate::gateway_link::GatewayLink;
@@ -13,16 +16,15 @@ use awpd_drivers::{Disturbance, Driver, Profile};
 use awpd_os::clock::now_ns;
 use awpd_os::mapping::Mapping;
 use awpd_proto::{frame, packed};
-use awpd_shm_layout::arena::{Arena, Lane, MAX_RECORD_BYTES, Stepper, TAG_REQUEST};
-use awpd_shm_layout::attachment::FrameSlot;
-use awpd_shm_layout::records::{self, Request, RequestKind, RobotState, StopCause};
+use awpd_shm_layout::arena::{Arena, MAX_RECORD_BYTES, Stepper};
+use awpd_shm_layout::records::{RobotState, StopCause};
 use awpd_shm_layout::ring::Consumer;
 use awpd_shm_layout::slot::Seen;
 use awpd_shm_layout::{MAX_ATTACHMENTS, MAX_ROBOTS};
+use foresight::Foresight;
+use setpoints::Reply;
 use std::sync::Arc;
 
-const REQUESTS_PER_CYCLE_MAX: usize = 4;
-const REQUESTS_PER_STEP_MAX: usize = 8 * MAX_ROBOTS;
 /// A flight recorder that is further behind loses cycles.
 const TRACE_CYCLES_MAX: usize = 400;
 
@@ -86,14 +88,6 @@ struct Served {
 }
 
 impl Served {
-    /// Adds what the gateway has stored in `lane` to the signals that all robots share.
-    #[inline]
-    fn obey(&mut self, now_ns: u64, shared: Signals, lane: &Lane) {
-        self.holder = lane.holder.load();
-        let (stops, holder_heard_ns) = (lane.stops.load(), lane.holder_heard_ns.load());
-        self.cycle.obey(now_ns, &Signals { stops, holder: self.holder, holder_heard_ns, ..shared });
-    }
-
     #[inline]
     fn drive(&mut self, now_ns: u64) {
         if let Some(command) = self.cycle.step(now_ns) {
@@ -105,6 +99,7 @@ impl Served {
 pub struct Engine {
     /// The time, in lockstep.
     simulated_ns: Option<u64>,
+    foresight: Foresight,
     robots: Vec<Served>,
     /// Never grows past its first capacity.
     #[expect(clippy::vec_box, reason = "the box is made and freed on another thread")]
@@ -120,14 +115,6 @@ pub struct Engine {
     timings: rtrb::Producer<Timing>,
     traces: rtrb::Producer<Trace>,
     disturbances: rtrb::Consumer<(usize, Disturbance)>,
-}
-
-/// What came of the reply window.
-#[derive(Default)]
-struct Reply {
-    answered_by: Option<usize>,
-    missed: bool,
-    waited_ns: u64,
 }
 
 impl Engine {
@@ -166,6 +153,7 @@ impl Engine {
         let (disturbances_port, disturbances) = rtrb::RingBuffer::new(8);
         let engine = Self {
             simulated_ns: is_lockstep.then_some(Stepper::START_NS),
+            foresight: Foresight::default(),
             disturbances,
             robots: robots.collect(),
             attachments: Vec::with_capacity(MAX_ATTACHMENTS),
@@ -237,72 +225,6 @@ impl Engine {
         }
     }
 
-    fn take_gateway_estop(&mut self) {
-        let estops = self.link.arena.estops.load();
-        if std::mem::replace(&mut self.gateway_estops, estops) != estops {
-            self.orders.engage_estop();
-        }
-    }
-
-    /// Takes the stop words, then the gateway's requests.
-    fn obey(&mut self, now_ns: u64) {
-        self.take_gateway_estop();
-        let inhibit = match self.is_lockstep() {
-            // Nothing moves there unless the gateway asks.
-            true => StopCause::None,
-            false => self.link.check(now_ns, self.orders.gateway_exits()),
-        };
-        let inhibit = if self.orders.is_shutting_down() { StopCause::Shutdown } else { inhibit };
-        let signals =
-            Signals { estop: self.orders.is_estop_engaged(), inhibit, ..Signals::default() };
-        let lanes = self.robots.iter_mut().zip(&self.link.arena.lanes);
-        for (index, (robot, lane)) in lanes.enumerate() {
-            robot.obey(now_ns, signals, lane);
-            for attachment in &mut self.attachments {
-                match attachment.is_session(robot.holder) {
-                    true => attachment.check_stop_word(index, now_ns, &mut robot.cycle),
-                    false => attachment.forget_stops(index, lane),
-                }
-            }
-        }
-        self.take_requests(now_ns, signals);
-    }
-
-    fn take_requests(&mut self, now_ns: u64, signals: Signals) {
-        let mut buffer = std::mem::take(&mut self.request_buffer);
-        let most = if self.is_lockstep() { REQUESTS_PER_STEP_MAX } else { REQUESTS_PER_CYCLE_MAX };
-        for _ in 0..most {
-            let requests = &self.link.arena.requests;
-            let record = match self.requests.pop(requests, &mut buffer) {
-                Ok(None) => break,
-                Ok(Some((TAG_REQUEST, record))) => records::split::<Request>(record),
-                _ => None,
-            };
-            requests.release(self.requests.position());
-            match record.filter(|(request, _)| (request.robot as usize) < self.robots.len()) {
-                Some((request, knots)) => self.take_request(now_ns, signals, &request, knots),
-                None => (self.robots.iter_mut())
-                    .for_each(|robot| robot.cycle.stop(now_ns, StopCause::BadRequest)),
-            }
-        }
-        self.request_buffer = buffer;
-    }
-
-    fn take_request(&mut self, now_ns: u64, signals: Signals, request: &Request, knots: &[u8]) {
-        let index = request.robot as usize;
-        // What the gateway stored before this request may be newer than the last look.
-        self.robots[index].obey(now_ns, signals, &self.link.arena.lanes[index]);
-        if !self.obey_in_lockstep(request, knots) {
-            let Served { cycle, driver, .. } = &mut self.robots[index];
-            match request.kind {
-                RequestKind::Seed => driver.seed(request.action),
-                _ => cycle.handle_request(now_ns, request, knots, |q| driver.reset(q)),
-            }
-        }
-        // The tape has room for one request of the greatest size.
-        self.flush_tape(index);
-    }
-
     fn publish(&mut self, now_ns: u64) {
         if !self.link.has_room_for_frames() || self.attachments.is_empty() {
             return;
@@ -321,55 +243,6 @@ impl Engine {
                 }
             }
         }
-    }
-
-    /// Takes each robot's newest setpoints, waiting in the reply window for streams that asked.
-    fn take_setpoints(&mut self, start_ns: u64, published_ns: u64) -> Reply {
-        let mut buffer = [0; FrameSlot::CAPACITY_BYTES];
-        for (robot, lane) in self.robots.iter_mut().zip(&self.link.arena.lanes) {
-            if let Ok(frame) = lane.setpoint.read(&mut robot.relayed_seen, &mut buffer) {
-                robot.cycle.handle_setpoint(published_ns, frame, None);
-            }
-        }
-        if !self.link.has_room_for_frames() {
-            return Reply::default();
-        }
-        let waiting = self.robots.iter().filter(|robot| robot.cycle.wants_reply());
-        let deadline_ns = waiting.map(|robot| robot.profile.reply_deadline_ns).min();
-        let closes_ns = deadline_ns
-            .and_then(|deadline_ns| self.window.open(start_ns, published_ns, deadline_ns));
-        let mut reply = Reply::default();
-        for (index, robot) in self.robots.iter_mut().enumerate() {
-            let Some(holder) = holder_of(&mut self.attachments, robot) else { continue };
-            let wants_reply = robot.cycle.wants_reply();
-            let opened_ns = now_ns();
-            let mut polled_ns = opened_ns;
-            // Bounded by the window's end. Each setpoint is journalled, so their number is too.
-            let mut setpoints_left = 3;
-            let answered = loop {
-                if let Some(taken) = holder.take_setpoint(index, polled_ns, &mut robot.cycle) {
-                    let answers = taken.basis_cycle == robot.cycle.state().cycle;
-                    if let Some(overtaken) = robot.taken.replace(taken) {
-                        overtaken.record(&mut self.link, None);
-                    }
-                    setpoints_left -= 1;
-                    if answers || setpoints_left == 0 {
-                        break answers;
-                    }
-                }
-                polled_ns = now_ns();
-                if !wants_reply || closes_ns.is_none_or(|closes_ns| polled_ns >= closes_ns) {
-                    break false;
-                }
-            };
-            reply.waited_ns += polled_ns - opened_ns;
-            reply.missed |= wants_reply && !answered;
-            reply.answered_by = reply.answered_by.or((wants_reply && answered).then_some(index));
-        }
-        if closes_ns.is_some() {
-            self.window.close(!reply.missed);
-        }
-        reply
     }
 
     /// Steps each robot and writes its driver. Returns when the answering one was written, and the last.
@@ -460,14 +333,4 @@ impl Engine {
     pub fn into_drivers(self) -> impl Iterator<Item = Box<dyn Driver>> {
         self.robots.into_iter().map(|robot| robot.driver)
     }
-}
-
-fn holder_of<'a>(
-    attachments: &'a mut [Box<Attachment>],
-    robot: &Served,
-) -> Option<&'a mut Attachment> {
-    attachments
-        .iter_mut()
-        .map(|boxed| &mut **boxed)
-        .find(|attachment| attachment.is_session(robot.holder))
 }

@@ -1,13 +1,15 @@
 //! `action.submit`: every check that comes before an action exists.
 
 use crate::approvals::Pending;
-use crate::catalog::{ActionKind, ActionType, MAX_BASIS_AGE_MS, MAX_QUEUE, Profile};
+use crate::catalog::{ActionKind, ActionType, MAX_BASIS_AGE_MS, MAX_QUEUE};
 use crate::control::{Call, parse};
+use crate::digest::content_digest;
 use crate::job::{Course, Job, Stage};
 use crate::output::SessionId;
 use crate::params::{self, Intent};
 use crate::parking::plan_parking;
 use crate::session::{Action, Session};
+use crate::settings::Profile;
 use crate::{AuditHealth, NS_PER_MS, World};
 use awpd_control::chunk;
 use awpd_control::plan::{Unfollowable, plan};
@@ -18,7 +20,6 @@ use awpd_proto::messages::{Preempt, Status, StatusNotes, Submit};
 use awpd_proto::rpc::{Code, Error};
 use awpd_shm_layout::records::{Finding, Phase, StopCause, Verdict};
 use serde_json::{Value, json};
-use sha2::{Digest, Sha256};
 
 /// A robot whose newest sample is older than this is not there to be moved.
 const STATE_AGE_MAX_NS: u64 = 1000 * NS_PER_MS;
@@ -36,7 +37,6 @@ impl World {
         if !(1..=128).contains(&submit.action_id.chars().count()) {
             return Err(Code::Malformed.because("action_id must have 1 to 128 characters"));
         }
-        // The digest copies the content, so a submission that is refused gets none.
         let (session, digest) = (&self.sessions[&id], || content_digest(params));
         if let Some(known) = session.actions.get(&submit.action_id) {
             if known.digest != digest() {
@@ -330,32 +330,4 @@ impl World {
             session.telemetry.admission_ns.push(elapsed_ns);
         }
     }
-}
-
-/// Equal for submissions that AWP counts as the same: key order and `1` against `1.0` do not matter.
-fn content_digest(params: &Value) -> [u8; 32] {
-    const CONTENT: [&str; 7] = [
-        "type",
-        "params",
-        "embodiment_id",
-        "preempt",
-        "deadline_ms",
-        "basis_ts_mono_ns",
-        "valid_until_ns",
-    ];
-    fn canonical(value: &Value) -> Value {
-        match value {
-            // Adding zero turns -0 into 0.
-            Value::Number(number) => number.as_f64().map(|number| number + 0.0).into(),
-            Value::Array(items) => items.iter().map(canonical).collect(),
-            Value::Object(fields) => {
-                let own = fields.iter().filter(|(name, _)| !name.starts_with("x-"));
-                own.map(|(name, value)| (name.clone(), canonical(value))).collect()
-            }
-            other => other.clone(),
-        }
-    }
-    let content: Value =
-        CONTENT.into_iter().filter_map(|name| Some((name, canonical(params.get(name)?)))).collect();
-    Sha256::digest(content.to_string()).into()
 }

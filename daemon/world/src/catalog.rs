@@ -1,117 +1,19 @@
 //! What the world offers: its embodiments, channels and action types.
 
 use crate::sensors::{Feed, Sensor, feeds};
-use awpd_control::chain::Pose;
+use crate::settings::{Embodiment, EmbodimentKind, Settings};
+use awpd_control::PERIOD_NS;
 use awpd_control::model::Model;
-use awpd_control::{Joints, PERIOD_NS};
 use awpd_proto::messages::{Preempt, TimeModel};
 use awpd_proto::packed;
-use serde::{Deserialize, Serialize};
 use serde_json::Value;
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeSet;
 
 /// Under the robotics profile, AWP allows no more.
 pub const MAX_BASIS_AGE_MS: u64 = 500;
 pub const MAX_QUEUE: usize = 4;
 /// The initial state that every simulated world has.
 pub const HOME: &str = "home";
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum Profile {
-    /// Every submission names the observation that it is based on.
-    #[default]
-    Robotics,
-    Core,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub enum EmbodimentKind {
-    Arm,
-    Gripper,
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Embodiment {
-    pub id: String,
-    pub kind: EmbodimentKind,
-    /// Goes before the names of its channels, action types and frames.
-    pub prefix: String,
-    pub model: Model,
-    pub max_action_rate_hz: f64,
-    pub simulated: bool,
-    /// The index of an arm's gripper.
-    pub gripper: Option<usize>,
-    /// Its base, in the world frame.
-    pub mount: Pose,
-    /// Several sessions may bind it.
-    pub is_shared: bool,
-    /// Where a reset to each name puts it. For any other, it goes home.
-    pub initial_states: BTreeMap<String, Joints>,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum TickAuthority {
-    /// One session advances the world for all.
-    #[default]
-    AnySession,
-    /// It advances once every session that binds a robot has asked.
-    Barrier,
-}
-
-#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Lockstep {
-    pub tick_ms: u64,
-    pub authority: TickAuthority,
-}
-
-/// What a robot does when its agent falls silent or leaves.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-pub enum SafeState {
-    Hold,
-    #[default]
-    SafeStop,
-    Park,
-}
-
-/// The two bearer tokens that allow the most. They never show in `Debug`.
-#[derive(Clone, Default, Serialize, Deserialize)]
-pub struct OwnTokens {
-    pub agent: String,
-    pub approver: String,
-}
-
-impl std::fmt::Debug for OwnTokens {
-    fn fmt(&self, formatter: &mut std::fmt::Formatter) -> std::fmt::Result {
-        formatter.write_str("OwnTokens")
-    }
-}
-
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Settings {
-    pub profile: Profile,
-    /// `None` for streaming.
-    pub lockstep: Option<Lockstep>,
-    /// The log of a session that binds a robot is a replay bundle.
-    pub records_payloads: bool,
-    pub tokens: OwnTokens,
-    pub safe_state: SafeState,
-    /// Action types, without their prefix.
-    pub requires_approval: Vec<String>,
-    pub approval_timeout_ms: u64,
-    pub watchdog_ms: u64,
-    pub stream_watchdog_ms: u64,
-    pub max_duration_ms: u64,
-    pub heartbeat_interval_ms: u64,
-    pub reconnect_window_ms: u64,
-    /// The path of the socket on which sessions attach to shared memory.
-    pub shm_socket: String,
-    /// In the order of the arena's lanes.
-    pub embodiments: Vec<Embodiment>,
-    pub sensors: Vec<Sensor>,
-}
 
 /// In the order in which the manifest declares them.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -222,18 +124,7 @@ pub struct Catalog {
     pub manifest: Value,
 }
 
-impl Embodiment {
-    /// The ids of an arm's frames.
-    pub fn frames(&self) -> impl Iterator<Item = String> {
-        crate::manifest::moving_frames(self).into_iter().flatten()
-    }
-}
-
 impl Settings {
-    pub(crate) fn without_secrets(&self) -> Self {
-        Self { tokens: OwnTokens::default(), shm_socket: String::new(), ..self.clone() }
-    }
-
     /// The names of the action types, and of the observation channels.
     pub fn names(&self) -> [Vec<String>; 2] {
         let (channels, action_types) =

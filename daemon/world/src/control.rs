@@ -60,6 +60,10 @@ pub fn parse<T: DeserializeOwned>(params: &Value) -> Result<T, Error> {
 
 impl Session {
     fn feed_watchdogs(&self, robots: &[Robot], out: &mut Outputs, now_ns: u64) {
+        // Lockstep has none.
+        if self.tick.is_some() {
+            return;
+        }
         let held = self.robots.iter().filter(|robot| robots[**robot].holder == Some(self.id));
         held.for_each(|robot| out.order(*robot, Order::HolderHeard { now_ns }));
     }

@@ -13,6 +13,8 @@ pub mod audit;
 mod catalog;
 mod control;
 mod credentials;
+mod digest;
+mod ending;
 mod facts;
 mod holding;
 mod job;
@@ -31,6 +33,7 @@ mod sensors;
 mod session;
 mod sessions;
 mod setpoints;
+mod settings;
 mod snapshots;
 mod streams;
 mod task;
@@ -38,16 +41,16 @@ mod telemetry;
 mod tick_frames;
 
 pub use allowance::Allowance;
-pub use catalog::{
-    Channel, Embodiment, EmbodimentKind, HOME, Lockstep, OwnTokens, Profile, SafeState, Settings,
-    TickAuthority, channels,
-};
+pub use catalog::{Channel, HOME, channels};
 pub use control::Peer;
 pub use credentials::{Credential, ScopedToken, sha256_hex};
 pub use output::{Class, ConnectionId, Order, OutFrame, Output, SessionId};
 pub use outside::Outside;
 pub use roster::SessionSummary;
 pub use sensors::{Feed, Sensor, Want, feeds};
+pub use settings::{
+    Embodiment, EmbodimentKind, Lockstep, OwnTokens, Profile, SafeState, Settings, TickAuthority,
+};
 pub use streams::{Binding, ShmTicket};
 pub use task::Task;
 

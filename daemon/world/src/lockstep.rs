@@ -1,10 +1,10 @@
 //! Lockstep: who may advance the world, and the steps that its robots must take for that.
 
-use crate::catalog::TickAuthority;
 use crate::control::{Call, parse};
 use crate::output::{Order, SessionId};
 use crate::outside::Outside;
 use crate::session::Session;
+use crate::settings::TickAuthority;
 use crate::{NS_PER_MS, World};
 use awpd_proto::disturbance::Disturbance;
 use awpd_proto::messages::{Admin, Tick};

@@ -1,11 +1,12 @@
 //! The catalog in AWP's words.
 
 use crate::catalog::{
-    ActionKind, ActionType, Catalog, Channel, ChannelKind, Embodiment, EmbodimentKind,
-    MAX_BASIS_AGE_MS, MAX_QUEUE, STALE_AFTER_MS,
+    ActionKind, ActionType, Catalog, Channel, ChannelKind, MAX_BASIS_AGE_MS, MAX_QUEUE,
+    STALE_AFTER_MS,
 };
 use crate::holding::ARBITRATION;
 use crate::params::CHUNK_DT_MS;
+use crate::settings::{Embodiment, EmbodimentKind};
 use awpd_control::chain::quaternion;
 use awpd_control::envelope::Aabb;
 use awpd_control::model::{Joint, Model};

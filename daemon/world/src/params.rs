@@ -1,6 +1,7 @@
 //! Reads actions' params and JSON setpoints.
 
-use crate::catalog::{ActionKind, Embodiment};
+use crate::catalog::ActionKind;
+use crate::settings::Embodiment;
 use awpd_control::chain::quaternion;
 use awpd_control::chunk::Points;
 use awpd_control::model::Model;

@@ -24,6 +24,11 @@ pub const DEFAULT_WIDTH_M: f64 = 0.08;
 
 pub struct RobotConfig {
     pub embodiment: Embodiment,
+    pub connection: Connection,
+}
+
+/// How an arm or gripper is reached, and left.
+pub struct Connection {
     /// A gripper goes with its arm's.
     pub driver: Option<Options>,
     pub on_exit: EndState,
@@ -175,13 +180,10 @@ pub fn resolve(
             initial_states: BTreeMap::new(),
             ..arm.clone()
         },
-        driver: None,
-        on_exit: table.on_exit,
+        connection: Connection { driver: None, on_exit: table.on_exit },
     });
-    Ok([RobotConfig { embodiment: arm, driver: Some(driver), on_exit: table.on_exit }]
-        .into_iter()
-        .chain(gripper)
-        .collect())
+    let connection = Connection { driver: Some(driver), on_exit: table.on_exit };
+    Ok([RobotConfig { embodiment: arm, connection }].into_iter().chain(gripper).collect())
 }
 
 impl Resolver<'_> {

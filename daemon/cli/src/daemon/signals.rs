@@ -1,6 +1,6 @@
 //! The e-stop by signal: SIGUSR1 engages it, and SIGUSR2 releases it.
 
-use super::operator_server::Overview;
+use super::overview::Overview;
 use signal_hook::consts::{SIGUSR1, SIGUSR2};
 use signal_hook::iterator::Signals;
 use std::io;

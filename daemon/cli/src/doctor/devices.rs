@@ -13,9 +13,9 @@ const CONNECT_TIMEOUT: Duration = Duration::from_secs(1);
 /// A running daemon has its devices to itself, so it is asked instead.
 pub fn check(config: &Config, running: Option<&Status>) -> Vec<Finding> {
     let Some(status) = running else {
-        let robots = config.robots.iter();
+        let robots = config.world.embodiments.iter().zip(&config.connections);
         return robots
-            .filter_map(|robot| reach(&robot.embodiment.id, robot.driver.as_ref()?))
+            .filter_map(|(robot, connection)| reach(&robot.id, connection.driver.as_ref()?))
             .collect();
     };
     let robots = status.robots.iter().map(|robot| {

@@ -2,11 +2,13 @@
 
 use super::{Cycle, Reading};
 use crate::chain::{Tip, quaternion};
+use crate::lanes::within;
 use crate::limiter::Limiter;
 use crate::monitor::{Monitor, Sample};
 use crate::{Joints, NS_PER_MS};
 use awpd_proto::packed::MAX_MAGNITUDE;
 use awpd_shm_layout::records::{Finding, StopCause};
+use bytemuck::bytes_of;
 
 impl Cycle {
     pub fn sense(&mut self, now_ns: u64, reading: &Reading) {
@@ -41,9 +43,9 @@ impl Cycle {
     }
 
     pub(super) fn take_sample(&mut self, now_ns: u64, sample: &Sample) {
-        let sane =
-            |index: &usize| sample.q[*index].abs() + sample.dq[*index].abs() <= MAX_MAGNITUDE;
-        if let Some(index) = (0..crate::MAX_JOINTS).find(|index| !sane(index)) {
+        let sizes = sample.q.abs() + sample.dq.abs();
+        if !within(&sizes, &Joints::repeat(MAX_MAGNITUDE)) {
+            let index = sizes.iter().take_while(|size| **size <= MAX_MAGNITUDE).count();
             return self.brake_then_go_offline(
                 now_ns,
                 StopCause::BadSample,
@@ -56,14 +58,15 @@ impl Cycle {
         self.settling.blind = false;
         let state = &mut self.state;
         // A robot at rest needs no kinematics.
+        let is_same = |new: &Joints, old| bytes_of(&new.data.0) == bytes_of::<[f64; _]>(old);
         if self.limiter.is_none()
-            || sample.q.as_slice() != state.q
-            || sample.dq.as_slice() != state.dq
+            || !is_same(&sample.q, &state.q)
+            || !is_same(&sample.dq, &state.dq)
         {
-            let (pose, jacobian) = self.model.chain().pose_and_jacobian(&sample.q);
+            let (pose, v_mps) = self.model.chain().pose_and_velocity(&sample.q, &sample.dq);
             (state.q, state.dq) = (sample.q.into(), sample.dq.into());
             (state.tip_p_m, state.tip_q_xyzw) = (pose.translation.vector.into(), quaternion(&pose));
-            state.tip_v_mps = (jacobian.fixed_rows::<3>(0) * sample.dq).into();
+            state.tip_v_mps = v_mps.into();
         }
         let tip = Tip { p_m: state.tip_p_m.into(), v_mps: state.tip_v_mps.into() };
         state.sampled_ns = sample.taken_ns;

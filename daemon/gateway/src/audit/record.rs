@@ -59,7 +59,9 @@ fn holds_secret(bytes: &[u8], secrets: &[String]) -> bool {
 /// Whether a message of the world's own, which is compact JSON, needs no redaction.
 fn is_clean(text: &str, secrets: &[String]) -> bool {
     let marks = SECRET_KEYS.into_iter().chain([SECRET_PREFIX]);
-    !marks.chain(secrets.iter().map(String::as_str)).any(|mark| text.contains(mark))
+    !marks
+        .chain(secrets.iter().map(String::as_str))
+        .any(|mark| memchr::memmem::find(text.as_bytes(), mark.as_bytes()).is_some())
 }
 
 fn is_token_byte(byte: u8) -> bool {

@@ -25,35 +25,16 @@ pub struct Stepping {
     is_over: bool,
     /// Rung when advances are left for the next turn.
     pub goes_on: Rc<Notify>,
-    /// Rung after each step.
-    stepped: Rc<Notify>,
 }
 
 impl Default for Stepping {
     fn default() -> Self {
-        let (parent, goes_on, stepped) = (getppid(), Rc::default(), Rc::default());
-        Self { parent, wanted: 0, held_up_since_ns: None, is_over: false, goes_on, stepped }
+        let (parent, goes_on) = (getppid(), Rc::default());
+        Self { parent, wanted: 0, held_up_since_ns: None, is_over: false, goes_on }
     }
 }
 
 impl Stepping {
-    /// An agent's next tick tends to follow at once, so the thread stays awake for a moment.
-    pub fn stay_awake(&self) -> impl Future<Output = ()> + use<> {
-        let stepped = self.stepped.clone();
-        async move {
-            loop {
-                stepped.notified().await;
-                let stepped_ns = now_ns();
-                loop {
-                    tokio::task::yield_now().await;
-                    if !peer::keep_polling(stepped_ns) {
-                        break;
-                    }
-                }
-            }
-        }
-    }
-
     /// False if the other process has ended.
     fn take_step(&self, arena: &Arena, until_ns: u64) -> bool {
         let Stepper { asked, done, is_over, .. } = &arena.stepper;
@@ -94,7 +75,6 @@ impl Hub {
             self.log.release_journal(&self.robots.arena, &self.robots.journal);
             if !self.stepping.is_over {
                 self.world.handle_step_done();
-                self.stepping.stepped.notify_one();
             }
         }
     }

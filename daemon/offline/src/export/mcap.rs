@@ -7,6 +7,7 @@ use awpd_proto::packed::{self, Proprio, Setpoint};
 use awpd_world::{Channel, Embodiment};
 use indicatif::ProgressBar;
 use mcap::records::{MessageHeader, Metadata};
+use serde::Serialize;
 use serde_json::{Value, json};
 use std::collections::{BTreeMap, HashMap};
 use std::fs::File;
@@ -133,10 +134,8 @@ impl Writer {
             return self.add(&topic, Schema::Bytes, ts_mono_ns, &payload);
         }
         // An agent's frame may be anything. The log keeps it; here it is left out.
-        match as_json(modality, &payload, robots[*robot].model.joints.len()) {
-            Some(fields) => {
-                self.add(&topic, Schema::Json, ts_mono_ns, fields.to_string().as_bytes())
-            }
+        match as_json(modality, payload, robots[*robot].model.joints.len()) {
+            Some(json) => self.add(&topic, Schema::Json, ts_mono_ns, &json),
             None => Ok(()),
         }
     }
@@ -169,22 +168,42 @@ impl Writer {
     }
 }
 
-fn as_json(modality: &str, payload: &[u8], joints: usize) -> Option<Value> {
+#[derive(Serialize)]
+struct Observed<'p> {
+    cycle: u64,
+    q: &'p [f64],
+    dq: &'p [f64],
+    commanded_q: &'p [f64],
+    p_m: [f64; 3],
+    q_xyzw: [f64; 4],
+    v_mps: [f64; 3],
+    gripper: Option<f64>,
+    force_n: Option<f64>,
+}
+
+#[derive(Serialize)]
+struct Asked<'s> {
+    kind: String,
+    values: &'s [f64],
+    gripper: Option<f64>,
+}
+
+fn as_json(modality: &str, payload: Vec<u8>, joints: usize) -> Option<Vec<u8>> {
     match modality {
         packed::PROPRIO_MODALITY => {
             let Proprio { cycle, q, dq, commanded_q, p_m, q_xyzw, v_mps, gripper, force_n, .. } =
-                Proprio::decode(payload)?;
-            Some(json!({
-                "cycle": cycle, "q": q[..joints], "dq": dq[..joints], "commanded_q": commanded_q[..joints],
-                "p_m": p_m, "q_xyzw": q_xyzw, "v_mps": v_mps, "gripper": gripper, "force_n": force_n,
-            }))
+                Proprio::decode(&payload)?;
+            let [q, dq, commanded_q] = [&q, &dq, &commanded_q].map(|row| &row[..joints]);
+            let observed =
+                Observed { cycle, q, dq, commanded_q, p_m, q_xyzw, v_mps, gripper, force_n };
+            serde_json::to_vec(&observed).ok()
         }
         packed::SERVO_MODALITY => {
-            let setpoint = Setpoint::decode(payload, joints).ok()?;
+            let setpoint = Setpoint::decode(&payload, joints).ok()?;
             let values = &setpoint.values()[..packed::row_length(setpoint.kind, joints)];
             let kind = format!("{:?}", setpoint.kind).to_lowercase();
-            Some(json!({"kind": kind, "values": values, "gripper": setpoint.gripper()}))
+            serde_json::to_vec(&Asked { kind, values, gripper: setpoint.gripper() }).ok()
         }
-        _ => serde_json::from_slice(payload).ok().filter(Value::is_object),
+        _ => serde_json::from_slice::<Value>(&payload).ok()?.is_object().then_some(payload),
     }
 }

@@ -1,6 +1,6 @@
 //! Lockstep: the same cycles on simulated time, and only when the gateway asks for a step.
 //!
-//! Nothing here is real-time, so it may allocate. No cycle changes between two steps, which is what
+//! Nothing here is real-time, so it may allocate. No robot changes between two steps, which is what
 //! keeps the wall clock out of the result.
 
 use super::{Engine, Reply};
@@ -33,6 +33,7 @@ impl Engine {
                 self.step();
                 done.0.store(served, Ordering::Release);
                 peer::wake(&done.0);
+                self.foresee();
             } else {
                 self.take_gateway_estop();
                 if self.orders.is_estop_engaged() != self.robots[0].cycle.signals().estop {
@@ -50,24 +51,32 @@ impl Engine {
     pub fn step(&mut self) {
         let Some(from_ns) = self.simulated_ns else { return };
         let due = self.link.arena.stepper.until_ns.load().saturating_sub(from_ns) / PERIOD_NS;
+        let cycles = due.min(Stepper::CYCLES_MAX);
         self.obey(from_ns);
-        let mut now_ns = from_ns;
-        if due > 0 {
+        self.foresight.check_signals(&self.robots);
+        if cycles > 0 {
             self.take_disturbances();
+            if !self.foresight.fulfil(cycles, &mut self.robots) {
+                self.run_cycles(from_ns, cycles);
+            }
         }
-        for _ in 0..due.min(Stepper::CYCLES_MAX) {
-            now_ns += PERIOD_NS;
+        self.simulated_ns = Some(from_ns + cycles * PERIOD_NS);
+        (0..self.robots.len()).for_each(|index| self.hand_over(index));
+    }
+
+    pub(super) fn run_cycles(&mut self, from_ns: u64, cycles: u64) {
+        for cycle in 1..=cycles {
+            let now_ns = from_ns + cycle * PERIOD_NS;
             self.sense(now_ns);
             self.act(now_ns, &Reply::default(), || now_ns);
             (0..self.robots.len()).for_each(|index| self.finish_step(index));
         }
-        self.simulated_ns = Some(now_ns);
-        (0..self.robots.len()).for_each(|index| self.hand_over(index));
     }
 
     /// Each goes into the journal, since a replay must repeat it.
     fn take_disturbances(&mut self) {
         while let Some(disturbed) = self.take_disturbance() {
+            self.foresight.spoil();
             let bytes = postcard::to_stdvec(&disturbed).unwrap_or_default();
             self.link.record(TAG_DISTURBANCE, &bytes);
         }

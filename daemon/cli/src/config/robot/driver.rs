@@ -76,7 +76,7 @@ impl Resolver<'_> {
             return Err(self.error("a Franka always holds itself; remove `on_exit`"));
         }
         if driver.paces_loop()
-            && earlier.iter().flat_map(|robot| &robot.driver).any(Options::paces_loop)
+            && earlier.iter().flat_map(|robot| &robot.connection.driver).any(Options::paces_loop)
         {
             return Err(self
                 .error("the loop can follow one robot's clock; run a daemon for each such robot"));

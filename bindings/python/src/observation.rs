@@ -11,7 +11,7 @@ type Array<'py> = Bound<'py, PyArray1<f64>>;
 
 /// The arm at one instant. Joint values are in radians or metres, and the tip's are in the base
 /// frame. Its arrays are yours: nothing else writes to them.
-#[pyclass(frozen, module = "awpd")]
+#[pyclass(frozen, freelist = 4, module = "awpd")]
 pub struct Observation {
     pub seen: awpd_client::Observation,
     /// Made on first use. They are kept, so that `obs.q[0] = x` is not lost.

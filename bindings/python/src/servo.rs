@@ -63,7 +63,7 @@ impl Servo {
                 send(Setpoint::Pose { p_m: fixed("p_m", p_m)?, q_xyzw: fixed("q_xyzw", q_xyzw)? })
             }
             (Some(q), None, [None, None, None, None], [Some(stiffness), Some(damping), torque]) => {
-                let no_torque = || Ok(vec![0.0; joints.len()]);
+                let no_torque = || Ok(joints.iter().map(|_| 0.0).collect());
                 send(Setpoint::Impedance {
                     q_rad: &per_joint("q", q, joints)?,
                     stiffness_nmprad: &gains("stiffness_nmprad", stiffness, joints)?,

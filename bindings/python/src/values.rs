@@ -1,6 +1,8 @@
 //! Numbers from whatever a policy holds them in.
 
 use crate::errors::invalid;
+use arrayvec::ArrayVec;
+use awpd_client::MAX_JOINTS;
 use numpy::{AllowTypeChange, PyArray1, PyArrayLikeDyn, PyArrayMethods, PyUntypedArrayMethods};
 use pyo3::exceptions::PyException;
 use pyo3::prelude::*;
@@ -8,6 +10,9 @@ use pyo3::types::PyMapping;
 use std::time::Duration;
 
 pub type Given<'a, 'py> = &'a Bound<'py, PyAny>;
+
+/// A value for each joint.
+pub type Row = ArrayVec<f64, MAX_JOINTS>;
 
 /// The values row by row, and their shape.
 fn shaped(name: &str, given: Given) -> PyResult<(Vec<f64>, Vec<usize>)> {
@@ -58,25 +63,31 @@ pub fn fixed<const N: usize>(name: &str, given: Given) -> PyResult<[f64; N]> {
 
 /// One value for each of `joints`: in their order, or by name.
 #[inline]
-pub fn per_joint(name: &str, given: Given, joints: &[String]) -> PyResult<Vec<f64>> {
+pub fn per_joint(name: &str, given: Given, joints: &[String]) -> PyResult<Row> {
     // A fast policy's own arrays, without the general conversion's bookkeeping.
     if let Ok(array) = given.cast_exact::<PyArray1<f64>>()
         && array.len() == joints.len()
-        && let Ok(values) = array.to_vec()
+        && let Some(values) = (0..joints.len()).map(|index| array.get_owned(index)).collect()
     {
         return Ok(values);
     }
-    match given.cast::<PyMapping>() {
+    any_per_joint(name, given, joints)
+}
+
+#[cold]
+fn any_per_joint(name: &str, given: Given, joints: &[String]) -> PyResult<Row> {
+    let values = match given.cast::<PyMapping>() {
         Ok(named) => by_name(name, named, joints),
         Err(_) => vector(name, given, joints.len()),
-    }
+    };
+    values.map(Row::from_iter)
 }
 
 /// As [`per_joint`], or one number for all.
-pub fn gains(name: &str, given: Given, joints: &[String]) -> PyResult<Vec<f64>> {
+pub fn gains(name: &str, given: Given, joints: &[String]) -> PyResult<Row> {
     given
         .extract()
-        .map(|gain| vec![gain; joints.len()])
+        .map(|gain| joints.iter().map(|_| gain).collect())
         .or_else(|_: PyErr| per_joint(name, given, joints))
 }
 

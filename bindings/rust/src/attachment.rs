@@ -129,15 +129,15 @@ impl Attachment {
         now_ns.wrapping_sub(self.clock_origin_ns)
     }
 
-    /// The newest observation, unless it has been returned before or a newer one is overdue.
+    /// Starts fetching the frame from the other core.
     #[inline]
-    pub fn poll(&mut self, channels: &Channels) -> Option<Observation> {
+    pub fn prepare_read(&self) {
         self.observations.robots[self.lane].frame.prepare_read(self.read_bytes);
-        self.read(channels)
     }
 
+    /// The newest observation, unless it has been returned before or a newer one is overdue.
     #[inline]
-    fn read(&mut self, channels: &Channels) -> Option<Observation> {
+    pub fn read(&mut self, channels: &Channels) -> Option<Observation> {
         let mut buffer = [0; FrameSlot::CAPACITY_BYTES];
         let bytes =
             self.observations.robots[self.lane].frame.read(&mut self.seen, &mut buffer).ok()?;

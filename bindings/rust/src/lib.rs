@@ -42,6 +42,7 @@ pub use action::{Action, Chunk, Setpoint, Timing};
 pub use approver::{ApprovalRequest, Approver, Decision};
 pub use awpd_proto::lifecycle::{Reason, State};
 pub use awpd_proto::sensor::{Dtype, ImageFormat, Layout};
+pub use awpd_shm_layout::MAX_JOINTS;
 pub use awpd_shm_layout::records::{Phase, Verdict};
 pub use error::Error;
 pub use inbox::Event;

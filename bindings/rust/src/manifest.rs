@@ -124,6 +124,10 @@ impl Arm {
 
     fn of(manifest: &Value, channel: &Value) -> Result<Self, Error> {
         let mut arm: Self = read(&channel["schema"])?;
+        if !(1..=crate::MAX_JOINTS).contains(&arm.joints.len()) {
+            let why = format!("the arm has {} joints; use a newer client", arm.joints.len());
+            return Err(Error::Connect(why));
+        }
         let is_own = |item: &Value| item["embodiment"] == arm.embodiment;
         let commands = find(&manifest["command_channels"], |channel| {
             channel["modality"] == SERVO_MODALITY && is_own(&channel["schema"])

@@ -114,6 +114,7 @@ impl Robot {
     /// As `observe`, but `None` at once if there is no new observation.
     #[inline]
     pub fn poll(&mut self) -> Result<Option<Observation>, Error> {
+        self.session.transport.prepare_take();
         self.take_observation(now_ns(), false)
     }
 

@@ -154,12 +154,17 @@ impl Transport {
         Stopper { request: self.stop.clone(), commands }
     }
 
+    #[inline]
+    pub fn prepare_take(&self) {
+        self.attachment.iter().for_each(Attachment::prepare_read);
+    }
+
     /// The next observation. `None` if there is none yet, or with `waits`, after a short while without.
     #[inline]
     pub fn take(&mut self, waits: bool) -> Option<Observation> {
         let channels = &self.channels;
         if let Some(attachment) = &mut self.attachment {
-            return if waits { attachment.wait(channels) } else { attachment.poll(channels) };
+            return if waits { attachment.wait(channels) } else { attachment.read(channels) };
         }
         let timeout = if waits { WAIT_MAX } else { Duration::ZERO };
         let (Header { ts_mono_ns, tick, .. }, payload) =

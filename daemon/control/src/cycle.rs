@@ -241,6 +241,17 @@ impl Cycle {
         self.command()
     }
 
+    /// Runs a stream's arithmetic on copies, and changes nothing. After a sleep the processor has
+    /// forgotten much of that code, and the agent's answer would wait for it.
+    pub fn rehearse(&self) {
+        if let (Task::Servo(stream), Some(limiter)) = (&self.task, &self.limiter) {
+            let (mut stream, mut limiter) = (*stream, limiter.clone());
+            stream.repeat_setpoint(&self.model);
+            let (jerk, _) = stream.steer(&self.model, limiter.command());
+            std::hint::black_box(jerk.map(|jerk| limiter.step(&self.model, &jerk)));
+        }
+    }
+
     /// The bookkeeping that need not delay the command.
     pub fn finish(&mut self) {
         self.tally_verdict();

@@ -1,6 +1,6 @@
 //! Reductions of joint vectors, in a shape that compiles to vector instructions.
 //!
-//! nalgebra's own, and its iterators, take one value at a time, at five times the cost.
+//! nalgebra's own, and its iterators, take one value at a time, at several times the cost.
 
 use nalgebra::SVector;
 

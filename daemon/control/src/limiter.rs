@@ -97,6 +97,7 @@ impl Limiter {
     }
 
     /// Advances one cycle with `jerk` if that is safe, and returns true. Otherwise brakes.
+    #[inline(never)] // So that a rehearsal runs the same copy of it.
     pub fn step(&mut self, model: &Model, jerk: &Joints) -> bool {
         let taken = match model.joints.len() {
             ..=NARROW => self.try_step::<NARROW>(model, &resized(jerk)).is_some(),

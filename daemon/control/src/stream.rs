@@ -7,7 +7,7 @@ use crate::model::Model;
 use crate::steer::{self, Wanted};
 use crate::stop::Motion;
 use crate::upsample::Upsampler;
-use crate::{Joints, NS_PER_MS};
+use crate::{Joints, NS_PER_MS, PERIOD_NS};
 use awpd_proto::frame::Header;
 use awpd_proto::packed::Refusal;
 use awpd_shm_layout::records::{Finding, Request, Verdict};
@@ -63,6 +63,7 @@ impl Stream {
         }
     }
 
+    #[inline(never)] // So that a rehearsal runs the same copy of it.
     pub fn take(&mut self, model: &Model, now_ns: u64, issued_ns: u64, goal: Goal) {
         let elapsed_s = issued_ns.saturating_sub(self.issued_ns) as f64 * 1e-9;
         let step = match (&self.goal, &goal) {
@@ -81,7 +82,16 @@ impl Stream {
         (self.fed_ns, self.issued_ns, self.goal) = (now_ns, issued_ns, Some(goal));
     }
 
+    /// For a rehearsal: takes a setpoint that goes on as the last ones did.
+    pub fn repeat_setpoint(&mut self, model: &Model) {
+        if let Some(Goal::Position(q)) = self.goal {
+            let goal = Goal::Position(q + self.upsampler.stride());
+            self.take(model, self.fed_ns, self.issued_ns + PERIOD_NS, goal);
+        }
+    }
+
     /// The jerk for this cycle, or `None` to brake; and whether a limit holds the robot back.
+    #[inline(never)] // As `take`.
     pub fn steer(&mut self, model: &Model, command: &Motion) -> (Option<Joints>, bool) {
         let steady = |velocity| Wanted { velocity, acceleration: Joints::zeros() };
         let wanted = match &self.goal {

@@ -78,6 +78,11 @@ impl Upsampler {
             BANDWIDTH_RADPS * libm::pow(BANDWIDTH_INTERVAL_S / self.interval_s.max(PERIOD_S), 0.4);
     }
 
+    /// How far the setpoints move in a cycle.
+    pub fn stride(&self) -> Joints {
+        self.estimate.dq * PERIOD_S
+    }
+
     /// About how far back the filter remembers.
     fn memory_s(&self) -> f64 {
         self.interval_s.max(self.bandwidth_radps.recip())

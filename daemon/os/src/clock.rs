@@ -88,12 +88,17 @@ impl EarlyRiser {
     /// Sleeps, then spins until `deadline_ns`. Returns the time then.
     pub fn wait_until(&mut self, deadline_ns: u64) -> u64 {
         self.sleep_before(deadline_ns);
-        loop {
-            let now = now_ns();
-            if now >= deadline_ns {
-                return now;
-            }
-            std::hint::spin_loop();
+        spin_until(deadline_ns)
+    }
+}
+
+/// Returns the time then.
+pub fn spin_until(deadline_ns: u64) -> u64 {
+    loop {
+        let now = now_ns();
+        if now >= deadline_ns {
+            return now;
         }
+        std::hint::spin_loop();
     }
 }

@@ -25,6 +25,8 @@ use foresight::Foresight;
 use setpoints::Reply;
 use std::sync::Arc;
 
+/// Longer than one robot's step takes.
+const REHEARSAL_MAX_NS: u64 = 40_000;
 /// A flight recorder that is further behind loses cycles.
 const TRACE_CYCLES_MAX: usize = 400;
 
@@ -183,6 +185,13 @@ impl Engine {
     /// Runs one cycle, which was due at `deadline_ns`. The next is due at `next_ns`.
     pub fn cycle(&mut self, start_ns: u64, deadline_ns: u64, next_ns: u64) {
         self.cycle_on(now_ns, start_ns, deadline_ns, next_ns);
+    }
+
+    /// Warms the processor up for the next cycle, as far as there is time before `deadline_ns`.
+    pub fn rehearse(&self, deadline_ns: u64) {
+        let robots = self.robots.iter().filter(|robot| robot.cycle.wants_reply());
+        let in_time = robots.take_while(|_| now_ns() + REHEARSAL_MAX_NS < deadline_ns);
+        in_time.for_each(|robot| robot.cycle.rehearse());
     }
 
     /// As `cycle`, on a clock that stands still meanwhile. It serves no attachment.

@@ -2,7 +2,7 @@
 
 use crate::engine::Engine;
 use awpd_control::PERIOD_NS;
-use awpd_os::clock::{EarlyRiser, now_ns, tighten_timer_slack};
+use awpd_os::clock::{EarlyRiser, now_ns, spin_until, tighten_timer_slack};
 use rustix::mm::{MlockAllFlags, mlockall};
 use serde::{Deserialize, Serialize};
 use std::io;
@@ -110,7 +110,9 @@ fn run(engine: &mut Engine) {
                 (start_ns, start_ns + PERIOD_NS)
             }
             None => {
-                let start_ns = riser.wait_until(deadline_ns);
+                riser.sleep_before(deadline_ns);
+                engine.rehearse(deadline_ns);
+                let start_ns = spin_until(deadline_ns);
                 (start_ns, next_deadline_ns(deadline_ns, start_ns))
             }
         };

@@ -41,6 +41,7 @@ impl Rig {
             self.arena.heartbeat.increment();
             let now_ns = now_ns();
             self.arena.lanes[..2].iter().for_each(|lane| lane.holder_heard_ns.store(now_ns));
+            assert_no_alloc(|| self.engine.rehearse(u64::MAX));
             assert_no_alloc(|| self.engine.cycle(now_ns, now_ns, now_ns + PERIOD_NS));
             while let Some((tag, record)) =
                 self.journal.pop(&self.arena.journal, &mut self.buffer).unwrap()

@@ -113,10 +113,11 @@ impl Hub {
         self.with_world(|world, now_ns| world.handle_disconnect(now_ns, id));
     }
 
-    /// Gives the world one input, after everything that the robots have reported so far.
+    /// Gives the world one input, after all that the robots and the audit log have reported so far.
     pub fn with_world<T>(&mut self, act: impl FnOnce(&mut World, u64) -> T) -> T {
         self.read_robots();
         let now_ns = now_ns();
+        self.world.handle_audit_health(now_ns, self.log.health());
         for (id, relay) in &mut self.relays {
             for frame in relay.read() {
                 self.world.handle_binary(now_ns, *id, &frame);
@@ -217,8 +218,7 @@ impl Hub {
         self.robots.arena.heartbeat.increment();
         let unix_ns =
             SystemTime::now().duration_since(UNIX_EPOCH).unwrap_or_default().as_nanos() as i128;
-        let health = self.log.health();
-        self.with_world(|world, now_ns| world.handle_timers(now_ns, unix_ns, health));
+        self.with_world(|world, now_ns| world.handle_timers(now_ns, unix_ns));
         let is_due = |(item, states, since_ns): &mut (_, u64, u64)| {
             let awaits_sensor =
                 matches!(item, audit::Item::Event(event) if self.sensors.may_report(event.session));

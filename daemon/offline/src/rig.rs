@@ -9,7 +9,7 @@ use awpd_gateway::ArenaEnd;
 use awpd_os::mapping::Mapping;
 use awpd_rt::{Engine, Orders, Ports, Robot, Rules};
 use awpd_shm_layout::arena::{Arena, Stepper};
-use awpd_world::{AuditHealth, Binding, ConnectionId, Credential, Output, Peer, Settings, World};
+use awpd_world::{Binding, ConnectionId, Credential, Output, Peer, Settings, World};
 use std::sync::Arc;
 
 /// As often as the gateway runs the world's timers.
@@ -107,7 +107,7 @@ impl Rig {
         }
         self.with_world(|world, now_ns| {
             if now_ns % TIMER_INTERVAL_NS == 0 {
-                world.handle_timers(now_ns, now_ns.into(), AuditHealth::Good);
+                world.handle_timers(now_ns, now_ns.into());
             }
         });
     }

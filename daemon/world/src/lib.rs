@@ -179,19 +179,25 @@ impl World {
         }
     }
 
-    /// Call this every few milliseconds. The wall clock only anchors new sessions.
-    pub fn handle_timers(&mut self, now_ns: u64, unix_ns: i128, audit_health: AuditHealth) {
+    /// Call this before each input, so that no motion is admitted once the log is known to fail.
+    pub fn handle_audit_health(&mut self, now_ns: u64, health: AuditHealth) {
         self.set_time(now_ns);
-        self.unix_offset_ns = unix_ns - i128::from(self.wall_ns);
-        // Lockstep waits for the log instead, and runs its actions' timers with each advance.
-        let stalled = audit_health == AuditHealth::Stalled && !self.is_lockstep();
-        if std::mem::replace(&mut self.audit_health, audit_health) != audit_health && stalled {
+        // Lockstep waits for the log instead.
+        let stalled = health == AuditHealth::Stalled && !self.is_lockstep();
+        if std::mem::replace(&mut self.audit_health, health) != health && stalled {
             self.stop_for_audit();
         }
+    }
+
+    /// Call this every few milliseconds. The wall clock only anchors new sessions.
+    pub fn handle_timers(&mut self, now_ns: u64, unix_ns: i128) {
+        self.set_time(now_ns);
+        self.unix_offset_ns = unix_ns - i128::from(self.wall_ns);
         self.drop_silent_connections();
         self.end_lapsed_grants();
         self.run_session_timers();
         self.report_sensor_faults();
+        // Lockstep runs its actions' timers with each advance.
         if !self.is_lockstep() {
             (0..self.robots.len()).for_each(|robot| self.run_action_timers(robot));
         }

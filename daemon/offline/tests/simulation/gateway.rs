@@ -114,10 +114,11 @@ impl Gateway {
         let now_ns = context.now_ns();
         self.input_ms = context.now_ms;
         self.end.report(&mut self.world, || now_ns, drop);
+        self.world.handle_audit_health(now_ns, self.audit_health);
         if context.now_ms >= self.ticked_ms + TICK_MS {
             self.ticked_ms = context.now_ms;
             robots.beat();
-            self.world.handle_timers(now_ns, now_ns.into(), self.audit_health);
+            self.world.handle_timers(now_ns, now_ns.into());
             if context.now_ms >= self.disk_recovers_ms && context.one_in(3) {
                 self.end.arena.journal.release(self.end.journal.position());
             }

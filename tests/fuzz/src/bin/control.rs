@@ -6,7 +6,7 @@ use awpd_control::NS_PER_MS;
 use awpd_gateway::audit::{Source, redacted};
 use awpd_offline::Recording;
 use awpd_shm_layout::records::{Fact, FactKind, Phase, RobotState, StopCause};
-use awpd_world::{AuditHealth, ConnectionId, Credential, Order, Output, Peer, Settings, World};
+use awpd_world::{ConnectionId, Credential, Order, Output, Peer, Settings, World};
 use std::sync::LazyLock;
 
 const AGENT: ConnectionId = ConnectionId(1);
@@ -51,7 +51,7 @@ libfuzzer_sys::fuzz_target!(|text: &str| {
             let state = RobotState { q, commanded_q: q, rest_q: q, phase, ..Default::default() };
             world.handle_state(now_ns, robot, &RobotState { sampled_ns: now_ns, ..state });
         }
-        world.handle_timers(now_ns, now_ns.into(), AuditHealth::Good);
+        world.handle_timers(now_ns, now_ns.into());
         let (from, line) = line.strip_prefix('!').map_or((AGENT, line), |line| (APPROVER, line));
         world.handle_text(now_ns, from, line);
         world.send_frames(now_ns);

@@ -37,7 +37,7 @@ pub fn run(state_dir: &Path, command: Command) -> anyhow::Result<()> {
     })?;
     let ending = crate::catch_termination()?;
     let publisher = Bus::open(Some(state_dir))?.publisher(id, sensor.layout.clone())?;
-    awpd_os::cpu::give_way(false);
+    awpd_os::cpu::give_way();
     match &command {
         Command::TestPattern { .. } => pattern::run(sensor, &publisher, &ending),
         Command::V4l2 { device, .. } => v4l2::run(device, sensor, &publisher, &ending),

@@ -104,7 +104,7 @@ pub(crate) fn start(
         .with_context(|| format!("cannot use the audit directory {dir:?}"))?;
     let ((items, queue), (done, finished)) = (mpsc::channel(), mpsc::channel());
     std::thread::Builder::new().name("awpd-audit".into()).spawn(move || {
-        awpd_os::cpu::give_way(true);
+        awpd_os::cpu::give_way();
         writer.run(&queue, |position| arena.journal.release(position));
         let _ = done.send(());
     })?;

@@ -1,4 +1,4 @@
-//! Keeping out of the real-time thread's way.
+//! Keeping out of the way of the real-time thread, and of the gateway's serving thread.
 
 use rustix::thread::{CpuSet, sched_getaffinity, sched_setaffinity};
 use std::fs::File;
@@ -22,19 +22,27 @@ pub fn hold_wake_latency() -> io::Result<File> {
     Ok(device)
 }
 
-/// Marks the calling thread as one that does long stretches of work, which any thread that wakes
-/// may interrupt. It keeps its fair share of the core. With `patient`, it also interrupts no other.
+/// Lets threads with less to do go before the calling one. It keeps its fair share of the core.
+///
+/// Since Linux 6.12, the thread with the shorter slice goes first. The default is 3 ms at most.
+pub fn give_way() {
+    schedule(libc::SCHED_BATCH, 10_000_000);
+}
+
+/// Lets the calling thread go before others when it wakes. It gets no more than its fair share.
+pub fn go_first() {
+    schedule(libc::SCHED_OTHER, 100_000);
+}
+
 #[allow(unsafe_code)]
-pub fn give_way(patient: bool) {
-    // Since Linux 6.12 a thread is safe from interruption for its slice; this is the shortest.
-    const SLICE_NS: u64 = 100_000;
+fn schedule(policy: libc::c_int, slice_ns: u64) {
     let attributes = libc::sched_attr {
         size: size_of::<libc::sched_attr>() as u32,
-        sched_policy: if patient { libc::SCHED_BATCH } else { libc::SCHED_OTHER } as u32,
+        sched_policy: policy as u32,
         sched_flags: 0,
         sched_nice: rustix::process::getpriority_process(None).unwrap_or(0),
         sched_priority: 0,
-        sched_runtime: SLICE_NS,
+        sched_runtime: slice_ns,
         sched_deadline: 0,
         sched_period: 0,
     };

@@ -74,7 +74,7 @@ pub fn start(
         tracks.iter_mut().filter_map(Track::finish).for_each(hand_over);
     })?;
     let saver = thread("awpd-flights").spawn(move || {
-        awpd_os::cpu::give_way(true);
+        awpd_os::cpu::give_way();
         flights::clear_unfinished(&dir);
         for flight in unsaved {
             match flights::save(&dir, &flight) {

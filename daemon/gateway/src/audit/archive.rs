@@ -73,7 +73,7 @@ pub fn session_of(path: &Path) -> Option<SessionId> {
 pub fn start(dir: PathBuf, gauges: Arc<Gauges>) -> io::Result<mpsc::Sender<Job>> {
     let (jobs, queue) = mpsc::channel();
     std::thread::Builder::new().name("awpd-archive".into()).spawn(move || {
-        awpd_os::cpu::give_way(true);
+        awpd_os::cpu::give_way();
         for job in queue {
             let done = match job {
                 Job::Sync(session) => sync(&dir, session),

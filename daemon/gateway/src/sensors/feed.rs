@@ -3,7 +3,7 @@
 use super::{Counter, Order, Report};
 use awpd_bus::{Bus, ImageFormat, Layout, Sample, Subscriber};
 use awpd_os::clock::now_ns;
-use awpd_os::lock;
+use awpd_os::{cpu, lock};
 use awpd_proto::NS_PER_MS;
 use awpd_proto::frame::MAX_OVERHEAD_BYTES;
 use awpd_world::audit::Kept;
@@ -43,7 +43,12 @@ impl Worker {
     }
 
     pub fn run(self, state_dir: &Path) {
-        awpd_os::cpu::give_way(self.encodes());
+        // A local policy waits for the plain frames.
+        if self.encodes() {
+            cpu::give_way()
+        } else {
+            cpu::go_first()
+        }
         loop {
             match Bus::open(Some(state_dir))
                 .and_then(|bus| bus.subscriber(&self.sensor.id, self.sensor.layout.clone()))

@@ -78,18 +78,24 @@ impl Robot {
     }
 
     /// Waits for an observation newer than the last one returned. In lockstep, it ticks for one.
-    fn observe(&self, py: Python) -> PyResult<Observation> {
+    fn observe(&self, py: Python) -> PyResult<Py<Observation>> {
         // Giving the GIL away can cost a busy program milliseconds, so it is kept if there is no wait.
         match self.poll(py)? {
             Some(waiting) => Ok(waiting),
-            None => self.client.wait(py, awpd_client::Robot::observe).map(Into::into),
+            None => {
+                Py::new(py, Observation::from(self.client.wait(py, awpd_client::Robot::observe)?))
+            }
         }
     }
 
     /// As `observe`, but None at once if there is no new observation.
     #[inline]
-    fn poll(&self, py: Python) -> PyResult<Option<Observation>> {
-        Ok(self.client.now(py, awpd_client::Robot::poll)?.map(Into::into))
+    fn poll(&self, py: Python) -> PyResult<Option<Py<Observation>>> {
+        // Made on the spot, so that only a pointer is passed back.
+        let made = |seen: &awpd_client::Observation| {
+            Python::attach(|py| Py::new(py, Observation::from(*seen)))
+        };
+        self.client.now(py, |robot| Ok(robot.poll_borrowed()?.map(made)))?.transpose()
     }
 
     /// Moves all joints together, and returns once they have arrived. The two speeds bound the tip
@@ -119,7 +125,7 @@ impl Robot {
     ) -> PyResult<()> {
         let q_xyzw = match q_xyzw {
             Some(given) => values::fixed("q_xyzw", given)?,
-            None => self.observe(py)?.seen.tip_q_xyzw(),
+            None => self.observe(py)?.get().seen.tip_q_xyzw(),
         };
         self.run(
             py,

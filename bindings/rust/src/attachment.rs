@@ -13,7 +13,7 @@ use awpd_proto::MAX_INTEGER;
 use awpd_proto::attach::{FromAgent, FromDaemon, VERSION};
 use awpd_proto::frame::{self, Header};
 use awpd_proto::messages::{Ping, Pong};
-use awpd_proto::packed::{MAX_SETPOINT_BYTES, Proprio, Setpoint};
+use awpd_proto::packed::{MAX_SETPOINT_BYTES, Setpoint};
 use awpd_shm_layout::MAX_ROBOTS;
 use awpd_shm_layout::attachment::{Commands, FrameSlot, Observations};
 use awpd_shm_layout::slot::Seen;
@@ -135,9 +135,9 @@ impl Attachment {
         self.observations.robots[self.lane].frame.prepare_read(self.read_bytes);
     }
 
-    /// The newest observation, unless it has been returned before or a newer one is overdue.
+    /// Takes the newest observation, unless it has been taken before or a newer one is overdue.
     #[inline]
-    pub fn read(&mut self, channels: &Channels) -> Option<Observation> {
+    pub fn read(&mut self, channels: &Channels, into: &mut Observation) -> Option<()> {
         let mut buffer = [0; FrameSlot::CAPACITY_BYTES];
         let bytes =
             self.observations.robots[self.lane].frame.read(&mut self.seen, &mut buffer).ok()?;
@@ -156,33 +156,26 @@ impl Attachment {
             self.commands.robots[self.lane].read_seq.store(header.seq);
         }
         let age = Duration::from_nanos(session_ns.saturating_sub(header.ts_mono_ns));
-        Some(Observation {
-            proprio: Proprio::decode(payload).filter(|_| is_fresh)?,
-            ts_mono_ns: header.ts_mono_ns,
-            clock_origin_us: channels.clock_origin_us,
-            tick: None,
-            age,
-        })
+        (into.ts_mono_ns, into.tick, into.age) = (header.ts_mono_ns, None, age);
+        is_fresh.then(|| into.proprio.overwrite(payload))?
     }
 
     /// Sleeps until just before the next frame and polls from there. `None` after a short while without.
     #[inline]
-    pub fn wait(&mut self, channels: &Channels) -> Option<Observation> {
-        loop {
-            if let Some(observation) = self.read(channels) {
-                return Some(observation);
-            }
+    pub fn wait(&mut self, channels: &Channels, into: &mut Observation) -> Option<()> {
+        while self.read(channels, into).is_none() {
             let lane = &self.observations.robots[self.lane];
             let (due_ns, now) =
                 (lane.next_due_ns.load().wrapping_add(self.clock_origin_ns), now_ns());
             if now > due_ns.saturating_add(SPIN_NS) || due_ns > now + SLEEP_MAX_NS {
                 sleep_until(now + if now > due_ns { NAP_NS } else { SLEEP_MAX_NS / 2 });
-                return self.read(channels);
+                return self.read(channels, into);
             }
             self.riser.sleep_before(due_ns);
             // The clock is slower to read than the slot, so it is read less often.
             let _changed = (0..16).any(|_| lane.frame.poll(self.seen));
         }
+        Some(())
     }
 
     #[inline]

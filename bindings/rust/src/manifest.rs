@@ -180,3 +180,18 @@ impl Gripper {
         })
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use serde_json::json;
+
+    #[test]
+    fn an_arm_with_more_joints_than_fit_is_refused() {
+        let joints = vec!["joint"; crate::MAX_JOINTS + 1];
+        let schema = json!({"embodiment": "arm", "joints": joints, "prefix": "", "shm_lane": 0});
+        let channel = json!({"modality": PROPRIO_MODALITY, "schema": schema});
+        let error = describe(&json!({"observation_channels": [channel]})).unwrap_err();
+        assert!(error.to_string().contains("17 joints; use a newer client"), "{error}");
+    }
+}

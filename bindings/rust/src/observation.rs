@@ -20,6 +20,11 @@ pub struct Observation {
 }
 
 impl Observation {
+    pub(crate) fn blank() -> Self {
+        let (proprio, age) = Default::default();
+        Self { proprio, ts_mono_ns: 0, clock_origin_us: 0, tick: None, age }
+    }
+
     #[inline]
     pub(crate) fn reorder(&mut self, order: &JointOrder) {
         let Proprio { q, dq, commanded_q, asked, asked_kind, .. } = &mut self.proprio;

@@ -27,7 +27,8 @@ pub struct Robot {
     actions_started: u64,
     is_servo: bool,
     is_impedance: bool,
-    observed_cycle: u64,
+    /// Each observation is decoded here, as moving one about takes longer than decoding it.
+    newest: Observation,
     /// The process that is to stop the arm when this is dropped. A forked child is not.
     owner_pid: Option<u32>,
     stops_told: u64,
@@ -41,7 +42,7 @@ impl Robot {
             actions_started: 0,
             is_servo: false,
             is_impedance: false,
-            observed_cycle: 0,
+            newest: Observation::blank(),
             owner_pid: Some(std::process::id()),
             stops_told: 0,
             open_sensors: Vec::new(),
@@ -100,7 +101,7 @@ impl Robot {
         let mut checked_ns = began_ns;
         loop {
             if let Some(observation) = self.take_observation(checked_ns, true)? {
-                return Ok(observation);
+                return Ok(*observation);
             }
             self.session.control.check_interrupt()?;
             checked_ns = now_ns();
@@ -114,23 +115,29 @@ impl Robot {
     /// As `observe`, but `None` at once if there is no new observation.
     #[inline]
     pub fn poll(&mut self) -> Result<Option<Observation>, Error> {
+        self.poll_borrowed().map(Option::<&_>::copied)
+    }
+
+    /// As `poll`, with no copy made.
+    #[inline]
+    pub fn poll_borrowed(&mut self) -> Result<Option<&Observation>, Error> {
         self.session.transport.prepare_take();
         self.take_observation(now_ns(), false)
     }
 
     #[inline]
-    fn take_observation(&mut self, now_ns: u64, waits: bool) -> Result<Option<Observation>, Error> {
+    fn take_observation(
+        &mut self,
+        now_ns: u64,
+        waits: bool,
+    ) -> Result<Option<&Observation>, Error> {
         let Session { control, transport, arm, .. } = &mut self.session;
         control.keep_alive(now_ns)?;
-        let mut taken = transport.take(waits);
-        match &mut taken {
-            Some(observation) => {
-                observation.reorder(&arm.order);
-                self.observed_cycle = observation.cycle();
-            }
-            None => control.shared.check_connected()?,
+        if transport.take(waits, &mut self.newest).is_none() {
+            return control.shared.check_connected().map(|()| None);
         }
-        Ok(taken)
+        self.newest.reorder(&arm.order);
+        Ok(Some(&self.newest))
     }
 
     /// Moves all joints together, and returns once they have arrived.
@@ -311,7 +318,7 @@ impl Robot {
             return Err(Error::Invalid(why.into()));
         }
         let mut packed = setpoint.pack(&self.session.arm, gripper)?;
-        packed.basis_cycle = self.observed_cycle;
+        packed.basis_cycle = self.newest.cycle();
         let now_ns = now_ns();
         self.session.transport.send(&packed, now_ns);
         self.session.control.keep_alive(now_ns)

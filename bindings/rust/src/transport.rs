@@ -10,7 +10,7 @@ use crate::stopper::StopRequest;
 use crate::{Error, Observation, Stopper};
 use awpd_os::lock;
 use awpd_proto::frame::Header;
-use awpd_proto::packed::{Proprio, Setpoint};
+use awpd_proto::packed::Setpoint;
 use serde_json::Value;
 use std::fmt;
 use std::sync::Arc;
@@ -159,23 +159,24 @@ impl Transport {
         self.attachment.iter().for_each(Attachment::prepare_read);
     }
 
-    /// The next observation. `None` if there is none yet, or with `waits`, after a short while without.
+    /// Takes the next observation. `None` if there is none yet, or with `waits`, after a short while without.
     #[inline]
-    pub fn take(&mut self, waits: bool) -> Option<Observation> {
+    pub fn take(&mut self, waits: bool, into: &mut Observation) -> Option<()> {
         let channels = &self.channels;
-        if let Some(attachment) = &mut self.attachment {
-            return if waits { attachment.wait(channels) } else { attachment.read(channels) };
+        into.clock_origin_us = channels.clock_origin_us;
+        match &mut self.attachment {
+            Some(attachment) if waits => attachment.wait(channels, into),
+            Some(attachment) => attachment.read(channels, into),
+            None => self.take_from_network(if waits { WAIT_MAX } else { Duration::ZERO }, into),
         }
-        let timeout = if waits { WAIT_MAX } else { Duration::ZERO };
-        let (Header { ts_mono_ns, tick, .. }, payload) =
-            self.slot.take(timeout, Duration::from_nanos(channels.period_ns.saturating_mul(2)))?;
-        Some(Observation {
-            proprio: Proprio::decode(&payload)?,
-            ts_mono_ns,
-            clock_origin_us: channels.clock_origin_us,
-            tick,
-            age: tick.map_or_else(|| self.shared.mailbox.age(ts_mono_ns), |_| Duration::ZERO),
-        })
+    }
+
+    fn take_from_network(&self, timeout: Duration, into: &mut Observation) -> Option<()> {
+        let max_age = Duration::from_nanos(self.channels.period_ns.saturating_mul(2));
+        let (Header { ts_mono_ns, tick, .. }, payload) = self.slot.take(timeout, max_age)?;
+        let age = tick.map_or_else(|| self.shared.mailbox.age(ts_mono_ns), |_| Duration::ZERO);
+        (into.ts_mono_ns, into.tick, into.age) = (ts_mono_ns, tick, age);
+        into.proprio.overwrite(&payload)
     }
 
     /// When `observation` was sampled, on this session's clock. It may be another session's.

@@ -78,33 +78,34 @@ pub fn encode_proprio<'b>(
 
 impl Proprio {
     /// Bytes after the known fields are left for later versions, and ignored.
-    #[inline]
     pub fn decode(payload: &[u8]) -> Option<Self> {
+        let mut proprio = Self::default();
+        proprio.overwrite(payload).map(|()| proprio)
+    }
+
+    /// As `decode`, in place. After `None`, the fields are a mix of old and new.
+    #[inline]
+    pub fn overwrite(&mut self, payload: &[u8]) -> Option<()> {
         let mut input = Reader(payload);
-        let cycle = u64::from_le_bytes(input.array()?);
+        self.cycle = u64::from_le_bytes(input.array()?);
         let [joints, phase, verdict, flags, asked_kind, ..] = input.array::<8>()?;
-        let mut proprio = Self {
-            cycle,
-            joints: joints.into(),
-            phase: try_cast(u32::from(phase)).ok()?,
-            estop: flags & FLAG_ESTOP != 0,
-            verdict: try_cast(u32::from(verdict)).ok()?,
-            judged_seq: u64::from_le_bytes(input.array()?),
-            asked_kind: try_cast(u32::from(asked_kind)).ok(),
-            ..Self::default()
-        };
-        for values in [&mut proprio.p_m[..], &mut proprio.q_xyzw, &mut proprio.v_mps] {
+        self.joints = joints.into();
+        self.phase = try_cast(u32::from(phase)).ok()?;
+        self.estop = flags & FLAG_ESTOP != 0;
+        self.verdict = try_cast(u32::from(verdict)).ok()?;
+        self.judged_seq = u64::from_le_bytes(input.array()?);
+        self.asked_kind = try_cast(u32::from(asked_kind)).ok();
+        for values in [&mut self.p_m[..], &mut self.q_xyzw, &mut self.v_mps] {
             take_floats(&mut input, values)?;
         }
-        for value in [&mut proprio.gripper, &mut proprio.force_n] {
+        for value in [&mut self.gripper, &mut self.force_n] {
             *value = take_optional(&mut input)?;
         }
-        for values in [&mut proprio.q, &mut proprio.dq, &mut proprio.commanded_q] {
-            take_floats(&mut input, values.get_mut(..joints.into())?)?;
+        for values in [&mut self.q, &mut self.dq, &mut self.commanded_q] {
+            take_floats(&mut input, values.get_mut(..self.joints)?)?;
         }
-        proprio.asked_gripper = take_optional(&mut input)?;
-        take_floats(&mut input, &mut proprio.asked[..proprio.joints.max(ASKED_VALUES_MIN)])?;
-        Some(proprio)
+        self.asked_gripper = take_optional(&mut input)?;
+        take_floats(&mut input, &mut self.asked[..self.joints.max(ASKED_VALUES_MIN)])
     }
 }
 

@@ -172,7 +172,12 @@ impl Chain {
         self.tip(q, &Joints::zeros()).p_m
     }
 
+    pub fn pose(&self, q: &Joints) -> Pose {
+        self.pose_and_velocity(q, &Joints::zeros()).0
+    }
+
     /// The tip's pose, and its linear velocity.
+    #[inline(never)] // So that a rehearsal runs the same copy of it.
     pub fn pose_and_velocity(&self, q: &Joints, dq: &Joints) -> (Pose, Vector3) {
         let mut axes = [0, 1].map(|axis| self.tool.rotation.matrix().column(axis).into_owned());
         let Tip { p_m, v_mps } = self.carry(q, dq, &mut axes);
@@ -207,17 +212,18 @@ impl Chain {
 
     /// The tip's pose, and the Jacobian there.
     pub fn pose_and_jacobian(&self, q: &Joints) -> (Pose, Jacobian) {
-        let mut jacobian = Jacobian::zeros();
+        let (mut jacobian, mut columns) = (Jacobian::zeros(), 0);
         // First of a point at the base's origin, as the tip is not known yet.
         let pose = self.walk(q, |Segment { actuation, .. }, frame| {
             let axis = frame.rotation.matrix().column(2) * actuation.gain;
+            columns = columns.max(actuation.joint % MAX_JOINTS + 1);
             let mut column = jacobian.column_mut(actuation.joint % MAX_JOINTS);
             column += match actuation.sliding {
                 true => crate::ik::twist(&axis, &Vector3::zeros()),
                 false => crate::ik::twist(&frame.translation.vector.cross(&axis), &axis),
             };
         });
-        for mut column in jacobian.column_iter_mut() {
+        for mut column in jacobian.column_iter_mut().take(columns) {
             let carried = column.fixed_rows::<3>(3).cross(&pose.translation.vector);
             column += crate::ik::twist(&carried, &Vector3::zeros());
         }

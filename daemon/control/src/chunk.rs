@@ -4,6 +4,7 @@ mod admit;
 
 pub use admit::{Points, Prepared, prepare};
 
+use crate::lanes::largest;
 use crate::model::{Model, OnViolation};
 use crate::path::{Curve, MAX_KNOTS};
 use crate::steer::{self, Advance, Stall, Wanted};
@@ -117,7 +118,7 @@ impl Player {
         };
         let last = self.playing.curve.end();
         let tolerated =
-            model.on_violation == OnViolation::Clamp || (last - command.q).amax() < NEAR_ENOUGH;
+            model.on_violation == OnViolation::Clamp || largest(&(last - command.q)) < NEAR_ENOUGH;
         match steer::approach(model, command, &last, stall) {
             Advance::Steer(jerk) => Advance::Steer(jerk),
             _ if self.next.is_loaded || now_ns < end_ns => Advance::Steer(None),

@@ -197,3 +197,27 @@ fn spans(envelope: &Envelope, left: &Probe, right: &Probe, jerk: Size) -> bool {
 fn stays_positive(first: f64, last: f64, bend: f64, span_s: f64) -> bool {
     first + last + 2.0 * (first * last).sqrt() >= bend * span_s * span_s * 0.5
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A stop is built within the rates, so only one made by hand can show that they are checked.
+    #[test]
+    fn a_phase_that_breaks_any_rate_is_not_proved() {
+        let one = Lanes::<1>::new;
+        let rates =
+            Rates { count: 1, velocity: one(1.0), acceleration: one(10.0), jerk: one(100.0) };
+        let keeps = |dq, ddq, jerk| {
+            let start = Motion { q: one(0.0), dq: one(dq), ddq: one(ddq) };
+            keeps_rates(&rates, &Phase { start, jerk: one(jerk), duration_s: 0.1 })
+        };
+        assert!(keeps(1.0, -10.0, 100.0));
+        assert!(!keeps(1.01, -10.0, 100.0));
+        assert!(!keeps(1.0, -10.1, 100.0));
+        assert!(!keeps(1.0, -10.0, 101.0));
+        // It starts within every rate, and peaks at 1.025.
+        assert!(!keeps(0.9, 5.0, -100.0));
+        assert!(!keeps(f64::NAN, 0.0, 0.0));
+    }
+}

@@ -242,9 +242,10 @@ impl Cycle {
     }
 
     /// Runs a stream's arithmetic on copies, and changes nothing. After a sleep the processor has
-    /// forgotten much of that code, and the agent's answer would wait for it.
+    /// forgotten much of that code, and the command would wait for it.
     pub fn rehearse(&self) {
         if let (Task::Servo(stream), Some(limiter)) = (&self.task, &self.limiter) {
+            self.rehearse_sensing(limiter);
             let (mut stream, mut limiter) = (*stream, limiter.clone());
             stream.repeat_setpoint(&self.model);
             let (jerk, _) = stream.steer(&self.model, limiter.command());

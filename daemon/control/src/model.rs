@@ -181,7 +181,7 @@ impl Model {
 
     /// A bound on the distance from the first joint to the tip.
     pub fn reach_m(&self) -> f64 {
-        self.guards[0].levers_m.max().max(0.01)
+        crate::lanes::largest(&self.guards[0].levers_m).max(0.01)
     }
 
     /// A pose that the config gives under `key`.

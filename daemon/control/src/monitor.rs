@@ -3,7 +3,6 @@
 use crate::Joints;
 use crate::chain::Tip;
 use crate::envelope::MAX_WALLS;
-use crate::lanes::dot;
 use crate::model::{MAX_GUARDS, Model};
 use awpd_shm_layout::records::{Finding, StopCause};
 use serde::{Deserialize, Serialize};
@@ -58,6 +57,7 @@ impl Monitor {
         }
     }
 
+    #[inline(never)] // So that a rehearsal runs the same copy of it.
     pub fn check(
         &mut self,
         model: &Model,
@@ -75,7 +75,7 @@ impl Monitor {
                 model.guards.iter().zip(&mut self.wall_excess_m).enumerate()
             {
                 let point = if index == 0 { *tip } else { guard.chain.tip(&sample.q, &sample.dq) };
-                let levers_m = dot(&guard.levers_m, &Joints::repeat(1.0));
+                let levers_m = guard.lever_sum_m;
                 let tolerance_m = WALL_TOLERANCE_M + sensing.resolution * levers_m;
                 let mut walls = envelope.margins_m(&point.p_m).zip(known);
                 if let Some(wall) =

@@ -74,8 +74,11 @@ impl Upsampler {
                 }
             }
         }
-        self.bandwidth_radps =
-            BANDWIDTH_RADPS * libm::pow(BANDWIDTH_INTERVAL_S / self.interval_s.max(PERIOD_S), 0.4);
+        // Nothing reads it before a run has begun, and the power is costly.
+        if self.run >= 2 {
+            let ratio = BANDWIDTH_INTERVAL_S / self.interval_s.max(PERIOD_S);
+            self.bandwidth_radps = BANDWIDTH_RADPS * libm::pow(ratio, 0.4);
+        }
     }
 
     /// How far the setpoints move in a cycle.

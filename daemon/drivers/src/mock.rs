@@ -2,6 +2,7 @@
 
 use crate::sim::Sim;
 use crate::{Command, Disturbance, Driver, EndState, Profile, Reading, Sample, Sensing};
+use awpd_control::lanes::largest;
 use awpd_control::model::{Joint, Model};
 use awpd_control::{Joints, NS_PER_MS, PERIOD_NS, PERIOD_S, joints};
 use awpd_os::clock::{now_ns, sleep_until};
@@ -175,7 +176,7 @@ impl Driver for Mock {
         self.history[self.commands % HISTORY_CYCLES] = command.q;
         let arriving =
             (self.commands + HISTORY_CYCLES - usize::from(self.options.lag_ms)) % HISTORY_CYCLES;
-        self.body.follow(&self.history[arriving], command.dq.amax() * PERIOD_S);
+        self.body.follow(&self.history[arriving], largest(&command.dq) * PERIOD_S);
         if let Some(recorder) = &mut self.recorder {
             recorder.lost += u64::from(recorder.queue.push((self.read_ns, command.q)).is_err());
         }

@@ -25,7 +25,7 @@ use foresight::Foresight;
 use setpoints::Reply;
 use std::sync::Arc;
 
-/// Longer than one robot's step takes.
+/// Longer than one robot's rehearsal takes.
 const REHEARSAL_MAX_NS: u64 = 40_000;
 /// A flight recorder that is further behind loses cycles.
 const TRACE_CYCLES_MAX: usize = 400;
@@ -189,8 +189,7 @@ impl Engine {
 
     /// Warms the processor up for the next cycle, as far as there is time before `deadline_ns`.
     pub fn rehearse(&self, deadline_ns: u64) {
-        let robots = self.robots.iter().filter(|robot| robot.cycle.wants_reply());
-        let in_time = robots.take_while(|_| now_ns() + REHEARSAL_MAX_NS < deadline_ns);
+        let in_time = self.robots.iter().take_while(|_| now_ns() + REHEARSAL_MAX_NS < deadline_ns);
         in_time.for_each(|robot| robot.cycle.rehearse());
     }
 

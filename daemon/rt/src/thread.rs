@@ -16,6 +16,9 @@ use thread_priority::{
 const STACK_BYTES: usize = 512 * 1024;
 /// How long a robot that paces the loop may keep it waiting. The watchdogs run in any case.
 const PACED_TIMEOUT_NS: u64 = 3 * PERIOD_NS;
+/// The kernel's tick interrupts a core on whole milliseconds. A cycle this much later has woken
+/// after it, and is done before the next.
+const PHASE_NS: u64 = 300_000;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Scheduling {
@@ -101,7 +104,7 @@ impl Prepared {
 
 fn run(engine: &mut Engine) {
     let mut riser = EarlyRiser::default();
-    let mut deadline_ns = now_ns() + PERIOD_NS;
+    let mut deadline_ns = now_ns().next_multiple_of(PERIOD_NS) + PHASE_NS;
     while !engine.is_finished() {
         let (start_ns, next_ns) = match engine.pacing_driver() {
             Some(driver) => {

@@ -27,7 +27,7 @@ pub fn plan_parking(model: &Model, from: &Joints) -> Result<Plan, Unfollowable> 
     let speed_mps = model.envelope.as_ref().map(|envelope| envelope.max_velocity_mps / 2.0);
     plan(model, from, &Target::Joints(model.park), speed_mps).or_else(|why| {
         let line = Target::Pose {
-            pose: model.chain().pose_and_jacobian(&model.park).0,
+            pose: model.chain().pose(&model.park),
             max_turn_error_rad: Target::DEFAULT_TURN_ERROR_RAD,
         };
         plan(model, from, &line, speed_mps).map_err(|_| why)

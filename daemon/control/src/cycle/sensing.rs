@@ -85,6 +85,18 @@ impl Cycle {
         }
     }
 
+    /// The arithmetic of `take_sample`, on the last one.
+    pub(super) fn rehearse_sensing(&self, limiter: &Limiter) {
+        let (q, dq) = (self.state.q.into(), self.state.dq.into());
+        let (pose, v_mps) = self.model.chain().pose_and_velocity(&q, &dq);
+        let (sample, p_m) = (Sample { q, dq, ..Sample::default() }, pose.translation.vector);
+        let checked = self.monitor.clone().map(|mut monitor| {
+            let tip = Tip { p_m, v_mps };
+            monitor.check(&self.model, &self.sensing, &sample, &tip, &limiter.command().q)
+        });
+        std::hint::black_box((quaternion(&pose), checked));
+    }
+
     /// Starts commanding from the measured position, so that taking hold moves nothing.
     pub(super) fn hold_where_measured(&mut self) {
         self.limiter = Some(Limiter::at_rest(&self.model, Joints::from(self.state.q)));

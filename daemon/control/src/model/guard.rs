@@ -14,6 +14,8 @@ pub struct Guard {
     pub levers_m: Joints,
     /// and the motion of the chain's segments for each unit of the joint's.
     pub gains: Joints,
+    /// The most that the point moves when every joint moves by one unit.
+    pub lever_sum_m: f64,
 }
 
 impl Guard {
@@ -35,6 +37,6 @@ impl Guard {
             gains[actuation.joint] += actuation.gain.abs();
             reach_m += shift_m.norm();
         }
-        Self { link, chain, levers_m, gains }
+        Self { link, chain, levers_m, gains, lever_sum_m: levers_m.sum() }
     }
 }

@@ -86,7 +86,7 @@ fn act(rig: &mut Rig, random: &mut Rng) {
         }
         10 => {
             let near = rig.q() + velocity(random, &rig.model, 0.2);
-            let (pose, _) = rig.model.chain().pose_and_jacobian(&near);
+            let pose = rig.model.chain().pose(&near);
             drop(rig.start_path(&Target::Pose { pose, max_turn_error_rad: 4.0 }, flags));
         }
         11 => {

@@ -13,8 +13,8 @@ from harness.daemon import AWPD
 
 TOOLS = Path(sys.executable).parent
 
-# The suite is silent while it validates a manifest, which takes it 0.4 s of a core. Two runs
-# side by side can double that, and trip the watchdog.
+# The suite is silent while it validates a manifest, which takes it up to a second of a core.
+# Other load can double that, and trip the watchdog.
 SHORT_TIMERS = """
 profile = "core"
 [safety]

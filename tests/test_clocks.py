@@ -46,6 +46,7 @@ def test_a_client_with_a_clock_ahead_and_fast_drives_on(new_daemon, new_remote, 
     variables = {"LD_PRELOAD": shim("clocks"), "MONOTONIC_PPM": ppm}
     policy = new_remote(daemon.url, daemon.token, "webtransport", AN_HOUR_AHEAD, **variables)
     policy.swing(seconds)
-    assert policy.report().items() >= {"error": None, "refused_for_time": 0}.items()
+    report = policy.report()
+    assert (report["error"], report["refused_for_time"]) == (None, 0)
     assert policy.watch(1)["median_age_ms"] < 20
     Commands(daemon).assert_smooth()

@@ -1,6 +1,8 @@
 """The plug-in's units, keys and errors. It runs in LeRobot's environment."""
 
+import contextlib
 import math
+import os
 import subprocess
 import sys
 import time
@@ -37,6 +39,11 @@ for units, wanted in [("radians", 0.5), ("degrees", math.degrees(0.5)), ("normal
         with awpd.connect(observe_only=True) as other:
             bgr = other.sensor("wrist").read().data
         assert np.array_equal(seen["top"][0, 20], bgr[0, 20, ::-1])
+
+if os.geteuid() == 0:
+    with make(), contextlib.suppress(PermissionError):
+        os.sched_setscheduler(0, os.SCHED_FIFO, os.sched_param(99))
+    assert os.sched_getscheduler(0) == os.SCHED_OTHER, "the video encoder could outrank the loop"
 
 with make("radians") as robot:
     assert "match them with" in failure(lambda: robot.send_action({"pan.pos": 0, "j2.pos": 0}))

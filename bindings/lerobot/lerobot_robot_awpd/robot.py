@@ -11,6 +11,7 @@ import awpd
 from lerobot_robot_awpd import camera
 from lerobot_robot_awpd.config import AwpdRobotConfig
 from lerobot_robot_awpd.keys import Keys
+from lerobot_robot_awpd.priority import forgo_realtime
 
 logger = logging.getLogger(__name__)
 
@@ -56,6 +57,7 @@ class AwpdRobot(Robot):
     def connect(self, calibrate: bool = True) -> None:
         if self._session:
             raise DeviceAlreadyConnectedError(f"{self} is connected already")
+        forgo_realtime()
         robot = awpd.connect(
             self.config.url,
             state_dir=self.config.state_dir,

@@ -13,17 +13,16 @@ from harness.daemon import AWPD
 
 TOOLS = Path(sys.executable).parent
 
-# The suite is silent while it validates a manifest, which takes it up to a second of a core.
-# Other load can double that, and trip the watchdog.
+# The suite is silent while it validates a manifest, which can take it over a second.
+# So the watchdog keeps its default of 2 s, and a pong, which it reads late, gets as long.
 SHORT_TIMERS = """
 profile = "core"
 [safety]
-watchdog_ms = 1100
 max_duration_ms = 10000
 approval_timeout_ms = 2000
 [sessions]
-heartbeat_interval_ms = 500
-reconnect_window_ms = 4000
+heartbeat_interval_ms = 2000
+reconnect_window_ms = 5000
 """
 SHARED_GRIPPER = "[[robot]]\ngripper.shared_control = true"
 STREAMING = "Core World (streaming): AWP-conformant"
@@ -34,12 +33,11 @@ def move(*p_m):
     return {"type": "move_to_pose", "params": {"pose": pose}}
 
 
-def own_fixture(daemon, slow_moves=False):
+def own_fixture(daemon):
     operator = shlex.join([str(AWPD), "--state-dir", str(daemon.state_dir)])
     moves = [move(0.42, 0.38, 0.65), move(-0.42, 0.32, 0.15), move(0.05, -0.45, 0.55)]
-    if slow_moves:  # A move must outlast the watchdog.
-        for each in moves:
-            each["params"]["max_velocity_mps"] = 0.22
+    for each in moves:  # A move must outlast the watchdog.
+        each["params"]["max_velocity_mps"] = 0.22
     return {
         "embodiment": "arm_01",
         "subscribe": ["proprio", "arm_state", "awp.tf", "proprio_packed"],
@@ -87,7 +85,9 @@ def run_suite(daemon, fixture, claimed, *options, untested=()):
 
 @pytest.mark.timeout(600)
 def test_streaming_has_nothing_failed_or_untested(new_daemon):
-    run_suite(new_daemon(SHORT_TIMERS + SHARED_GRIPPER).start(), features_fixture(), STREAMING)
+    # The fixture's moves must outlast the watchdog.
+    config = f"{SHORT_TIMERS}{SHARED_GRIPPER}\nenvelope.max_velocity_mps = 0.25"
+    run_suite(new_daemon(config).start(), features_fixture(), STREAMING)
 
 
 @pytest.mark.slow
@@ -123,7 +123,7 @@ def test_lockstep_with_the_sim_profile_has_nothing_failed_or_untested(new_daemon
 @pytest.mark.timeout(1200)
 def test_core_world_with_the_default_timers(new_daemon):
     daemon = new_daemon('profile = "core"\n[safety]\napproval_timeout_ms = 5000').start()
-    run_suite(daemon, own_fixture(daemon, slow_moves=True), STREAMING)
+    run_suite(daemon, own_fixture(daemon), STREAMING)
 
 
 def test_the_official_demo_completes_against_the_defaults(daemon):
